@@ -1,0 +1,59 @@
+"""Structured prediction in JAX: state scores over parts, get inference and training."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from structpred import features, io, losses, metrics, optim
+    from structpred.io.model_file import load, save
+    from structpred.structures import constraints, protocols
+    from structpred.structures.chain import Chain
+    from structpred.structures.chain_layout import Packing
+    from structpred.structures.checks import ABSENT, UNKNOWN
+    from structpred.tasks.tagger import Tagger
+    from structpred.training import batching
+    from structpred.training.data import Batch
+    from structpred.training.fit import fit
+    from structpred.training.objective import objective
+    from structpred.training.result import FitResult, Status
+
+# Loaded on first use, so that the command can answer --help without importing JAX.
+_HOMES = {
+    "ABSENT": "structures.checks:ABSENT",
+    "Batch": "training.data:Batch",
+    "Chain": "structures.chain:Chain",
+    "FitResult": "training.result:FitResult",
+    "Packing": "structures.chain_layout:Packing",
+    "Status": "training.result:Status",
+    "Tagger": "tasks.tagger:Tagger",
+    "UNKNOWN": "structures.checks:UNKNOWN",
+    "batching": "training.batching",
+    "constraints": "structures.constraints",
+    "features": "features",
+    "fit": "training.fit:fit",
+    "io": "io",
+    "load": "io.model_file:load",
+    "losses": "losses",
+    "metrics": "metrics",
+    "objective": "training.objective:objective",
+    "optim": "optim",
+    "protocols": "structures.protocols",
+    "save": "io.model_file:save",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    path, _, attribute = _HOMES[name].partition(":")
+    module = importlib.import_module(f"{__name__}.{path}")
+    globals()[name] = getattr(module, attribute) if attribute else module
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

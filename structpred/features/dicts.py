@@ -1,0 +1,159 @@
+"""Features written in Python: dicts as python-crfsuite reads them, vectors, and functions."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from structpred.features import arrays
+from structpred.features.attributes import Attributes, Features
+
+_FLOAT_TYPES = (float, int, numbers.Real, np.bool_)
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureDicts:
+    """Reads sequences in which each token is already its attributes.
+
+    A token is a list of names, each with value 1, or a dict. In a dict a number is the value; a
+    string `v` under key `k` is the attribute `k:v`; a nested dict, list or set is prefixed with
+    `k:`; and a vector of numbers is a dense block. Repeats add up. A whole sequence may also be
+    a [T, D] array.
+
+    Attributes:
+      on_pairs: the keys whose attributes get a weight for each pair of labels, not each label.
+
+    >>> FeatureDicts()([[{"word": "a", "size": 0.5, "near": ["b"]}]]).unary.names
+    ['word:a', 'size', 'near:b']
+    """
+
+    on_pairs: Sequence[str] = ()
+
+    def __call__(self, sequences: Sequence[Any]) -> Features:
+        if not self.on_pairs:
+            return _features(sequences, sequences, None)
+        keys = {self.on_pairs} if isinstance(self.on_pairs, str) else set(self.on_pairs)
+
+        def select(wanted: bool) -> Iterable[Iterable[Any]]:
+            return ((_select(token, keys, wanted) for token in tokens) for tokens in sequences)
+
+        return _features(sequences, select(False), select(True))
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureFunction:
+    """Features f(y[i], x, i, y[i-1]) from functions of a whole sequence `x` and a position `i`.
+
+    Each function returns a token's attributes, in any form that `FeatureDicts` reads.
+
+    Attributes:
+      unary: attributes that get a weight for each y[i].
+      pair: attributes that get a weight for each (y[i-1], y[i]). Not called for i = 0.
+    """
+
+    unary: Callable[[Any, int], Any]
+    pair: Callable[[Any, int], Any] | None = None
+
+    def __call__(self, sequences: Sequence[Any]) -> Features:
+        unary = ((self.unary(x, i) for i in range(len(x))) for x in sequences)
+        if (pair := self.pair) is None:
+            return _features(sequences, unary, None)
+        pairs = ((pair(x, i) if i else () for i in range(len(x))) for x in sequences)
+        return _features(sequences, unary, pairs)
+
+
+def _select(token: Any, keys: set[str], wanted: bool) -> Any:
+    if not isinstance(token, Mapping):
+        raise TypeError(f"on_pairs needs tokens that are dicts, not {type(token).__name__}")
+    return {key: value for key, value in token.items() if (key in keys) == wanted}
+
+
+def _features(sequences: Sequence[Any], unary: Iterable, pair: Iterable | None) -> Features:
+    lengths = np.array([len(sequence) for sequence in sequences], np.int64)
+    pairs = Attributes.empty(int(lengths.sum())) if pair is None else _collect(pair, lengths)
+    return Features(lengths, _collect(unary, lengths), pairs)
+
+
+class _Collector:
+    """Flattens tokens into lists of names and values."""
+
+    def __init__(self, tokens: int) -> None:
+        self.names: list[str] = []
+        self.values: list[float] = []
+        self.offsets = [0]
+        self.dense: dict[str, np.ndarray] = {}
+        self._tokens = tokens
+
+    def add_token(self, token: Any) -> None:
+        if isinstance(token, str):
+            raise TypeError(f"expected a dict or a list of attributes, not the string {token!r}")
+        self._add_group("", token)
+        self.offsets.append(len(self.names))
+
+    def _add_group(self, prefix: str, group: Any) -> None:
+        if isinstance(group, dict | Mapping):
+            self._add_dict(prefix, group)
+        elif isinstance(group, list | tuple | set | frozenset) and all(
+            isinstance(name, str) for name in group
+        ):
+            # Sorted, because the order of a set differs between runs.
+            names = group if isinstance(group, list | tuple) else sorted(group)
+            self.names += [prefix + name for name in names]
+            self.values += [1.0] * len(group)
+        else:
+            self._add_vector(prefix[:-1], group)
+
+    def _add_dict(self, prefix: str, group: Mapping) -> None:
+        for key, value in group.items():
+            if not isinstance(key, str):
+                raise TypeError(f"the key {key!r} is not a string")
+            if isinstance(value, str):
+                self.names.append(f"{prefix}{key}:{value}")
+                self.values.append(1.0)
+            elif isinstance(value, _FLOAT_TYPES):
+                self.names.append(prefix + key)
+                self.values.append(float(value))
+            else:
+                self._add_group(f"{prefix}{key}:", value)
+
+    def _add_vector(self, name: str, value: Any) -> None:
+        vector = np.asarray(value)
+        if vector.ndim != 1 or vector.dtype.kind not in "biuf":
+            raise TypeError(
+                f"feature {name!r} is {value!r:.40}; expected a number, a string, a dict, a list "
+                "of strings or a vector of numbers"
+            )
+        if name not in self.dense:
+            self.dense[name] = np.zeros((self._tokens, len(vector)), np.float32)
+        block = self.dense[name]
+        if len(vector) != block.shape[1]:
+            raise ValueError(f"vector {name!r} has {len(vector)} values, not {block.shape[1]}")
+        block[len(self.offsets) - 1] += vector
+
+
+def _collect(sequences: Iterable[Iterable[Any]], lengths: np.ndarray) -> Attributes:
+    collector = _Collector(int(lengths.sum()))
+
+    def place(token: int) -> str:
+        sequence, position = arrays.expand(lengths)
+        return f"sequence {sequence[token]}, token {position[token]}"
+
+    # A value too large for float32 becomes infinite, and is reported below.
+    with np.errstate(over="ignore"):
+        for tokens in sequences:
+            for token in tokens:
+                try:
+                    collector.add_token(token)
+                except (TypeError, ValueError) as error:
+                    raise type(error)(f"{place(len(collector.offsets) - 1)}: {error}") from None
+        values, offsets = np.array(collector.values, np.float32), np.array(collector.offsets)
+    for entry in np.flatnonzero(~np.isfinite(values))[:1]:
+        where = place(int(np.searchsorted(offsets, entry, "right")) - 1)
+        raise ValueError(f"{where}: feature {collector.names[entry]!r} is {values[entry]}")
+    for name, block in collector.dense.items():
+        for token in np.flatnonzero(~np.isfinite(block).all(1))[:1]:
+            raise ValueError(f"{place(token)}: vector {name!r} holds NaN or infinity")
+    names, ids = arrays.intern(collector.names)
+    return Attributes(names, offsets, ids, None if (values == 1).all() else values, collector.dense)

@@ -1,0 +1,171 @@
+"""The linear scorer: weights on attributes give a Chain."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax.numpy as jnp
+import numpy as np
+
+from structpred.features import arrays, sparse
+from structpred.features.attributes import Features
+from structpred.features.weight_index import WeightIndex
+from structpred.structures.chain import Chain
+from structpred.structures.chain_layout import Packing
+from structpred.structures.checks import UNKNOWN
+
+Params = dict[str, Any]
+
+
+class Placement(Protocol):
+    """Where tokens sit in a block, as `sp.batching.plan` decides."""
+
+    @property
+    def tokens(self) -> np.ndarray: ...
+    @property
+    def packing(self) -> Packing | None: ...
+    @property
+    def lengths(self) -> np.ndarray | None: ...
+
+
+class ChainInputs(NamedTuple):
+    """One block, as `LinearScorer` takes it."""
+
+    unary: sparse.Encoded
+    pair: sparse.Encoded | None
+    packing: Packing | None
+    lengths: Any
+    is_token: Any  # [rows, T]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class LinearScorer:
+    """A scorer for `sp.fit`: `scorer(params, inputs)` is a Chain, linear in `params`.
+
+    An attribute without a weight for a label scores 0 there; it forbids nothing.
+
+    Attributes:
+      num_labels: L.
+      unary: numbers `params["unary"]` and the rows of `params["unary_dense"]`.
+      pair: the same for `params["pair"]` and `params["pair_dense"]`.
+      transition_cells: `previous * L + label` for each of `params["transition"]`.
+    """
+
+    num_labels: int
+    unary: WeightIndex
+    pair: WeightIndex
+    transition_cells: np.ndarray
+
+    @classmethod
+    def build(
+        cls,
+        features: Features,
+        gold: np.ndarray,
+        num_labels: int,
+        *,
+        pairs: str = "observed",
+        min_count: int = 1,
+    ) -> "LinearScorer":
+        """Chooses the weights for a training corpus.
+
+        Args:
+          features: of the corpus.
+          gold: the label number of each token, or `UNKNOWN`.
+          num_labels: L.
+          pairs: an attribute gets a weight for the labels it is "observed" with, or for "all".
+          min_count: attributes that occur less often get none.
+        """
+        if pairs not in ("observed", "all"):
+            raise ValueError(f"pairs must be 'observed' or 'all', not {pairs!r}")
+        if min_count < 1:
+            raise ValueError(f"min_count must be at least 1, not {min_count}")
+        gold, linked = np.asarray(gold, np.int64), ~features.is_first
+        if gold.shape != linked.shape or ((gold < UNKNOWN) | (gold >= num_labels)).any():
+            raise ValueError(
+                f"gold must have a label in 0..{num_labels - 1}, or UNKNOWN, for each of "
+                f"{len(linked)} tokens"
+            )
+        previous = np.roll(gold, 1)
+        steps = np.where(linked & (gold >= 0) & (previous >= 0), previous * num_labels + gold, -1)
+        options = pairs == "all", min_count
+        if features.transitions == "none":
+            cells = np.zeros(0, np.int64)
+        elif features.transitions == "all" or pairs == "all":
+            cells = np.arange(num_labels**2)
+        else:
+            cells = arrays.sorted_set(steps[steps >= 0])
+        return cls(
+            num_labels,
+            WeightIndex.build(features.unary, gold, np.ones_like(linked), num_labels, *options),
+            WeightIndex.build(features.pair, steps, linked, num_labels**2, *options),
+            cells,
+        )
+
+    @property
+    def indexes(self) -> dict[str, WeightIndex]:
+        """The index of each kind of attribute, under its key in the parameters."""
+        return {"unary": self.unary, "pair": self.pair}
+
+    @property
+    def has_pairs(self) -> bool:
+        """Whether transitions depend on the input."""
+        return bool(self.pair.names or self.pair.dense)
+
+    @property
+    def scores_per_position(self) -> int:
+        """For `sp.batching.block_positions`."""
+        return self.pair.width if self.has_pairs else self.num_labels
+
+    def zeros(self) -> Params:
+        """Parameters to start training from."""
+        params = {"transition": np.zeros(len(self.transition_cells), np.float32)}
+        for kind, index in self.indexes.items():
+            params[kind] = np.zeros(len(index.cells), np.float32)
+            params[f"{kind}_dense"] = np.zeros((sum(index.dense.values()), index.width), np.float32)
+        return params
+
+    def including(self, old: "LinearScorer", old_params: Params) -> tuple["LinearScorer", Params]:
+        """A scorer with the weights of both, and parameters that hold the old values.
+
+        The old labels must be the first of the new ones.
+        """
+        labels = np.arange(old.num_labels)
+        moved = {"unary": labels, "pair": (labels[:, None] * self.num_labels + labels).reshape(-1)}
+        unions = {k: self.indexes[k].including(old.indexes[k], moved[k]) for k in moved}
+        old_cells = moved["pair"][old.transition_cells]
+        cells = np.union1d(self.transition_cells, old_cells)
+        scorer = LinearScorer(self.num_labels, unions["unary"][0], unions["pair"][0], cells)
+        params = scorer.zeros()
+        params["transition"][np.searchsorted(cells, old_cells)] = old_params["transition"]
+        for kind, (_, places) in unions.items():
+            params[kind][places] = old_params[kind]
+            dense = old_params[f"{kind}_dense"]
+            params[f"{kind}_dense"][: len(dense), moved[kind]] = dense
+        return scorer, params
+
+    def encode(
+        self, features: Features, blocks: Sequence[Placement], *, round_shapes: bool = False
+    ) -> list[ChainInputs]:
+        """The inputs for each block. Attributes that have no weights are dropped."""
+        tokens = [block.tokens for block in blocks]
+        unary = sparse.encode(self.unary, features.unary, tokens, round_shapes)
+        pair: Sequence[sparse.Encoded | None] = [None] * len(blocks)
+        if self.has_pairs:
+            pair = sparse.encode(self.pair, features.pair, tokens, round_shapes)
+        return [
+            ChainInputs(*encoded, block.packing, block.lengths, block.tokens >= 0)
+            for block, *encoded in zip(blocks, unary, pair, strict=True)
+        ]
+
+    def __call__(self, params: Params, inputs: ChainInputs) -> Chain:
+        shape, labels = inputs.is_token.shape, self.num_labels
+        unary = sparse.scores(inputs.unary, params["unary"], params["unary_dense"])
+        transition = jnp.asarray(params["transition"])
+        if len(self.transition_cells) < labels**2:
+            transition = jnp.zeros(labels**2, unary.dtype).at[self.transition_cells].add(transition)
+        transition = transition.reshape(labels, labels)
+        if inputs.pair is not None:
+            pair = sparse.scores(inputs.pair, params["pair"], params["pair_dense"])
+            transition += pair.reshape(*shape, labels, labels)[:, 1:]
+        unary = unary.reshape(*shape, labels)
+        return Chain(unary, transition, inputs.lengths, packing=inputs.packing)

@@ -1,0 +1,106 @@
+"""Which attributes have a weight for which labels."""
+
+import dataclasses
+import functools
+import itertools
+
+import numpy as np
+
+from structpred.features import arrays
+from structpred.features.attributes import Attributes
+
+MAX_WEIGHTS = 2**27
+
+
+@dataclasses.dataclass(frozen=True)
+class WeightIndex:
+    """Numbers the weights of attributes. A cell is a label, or a pair as `previous * L + label`.
+
+    Attributes:
+      width: the number of cells.
+      names: the attributes that have weights.
+      offsets: attribute a has weights `offsets[a]` to `offsets[a + 1]`.
+      cells: the cell of each weight.
+      dense: the size of each dense block, in the order of their rows in the dense weights.
+    """
+
+    width: int
+    names: list[str]
+    offsets: np.ndarray
+    cells: np.ndarray
+    dense: dict[str, int]
+
+    @classmethod
+    def build(
+        cls,
+        attributes: Attributes,
+        gold_cells: np.ndarray,
+        fires: np.ndarray,
+        width: int,
+        all_cells: bool,
+        min_count: int,
+    ) -> "WeightIndex":
+        """Weights for the attributes seen at least `min_count` times at tokens where they fire.
+
+        Each gets all cells, or those of `gold_cells` (negative if unknown) that it is seen with.
+        """
+        ids, count = attributes.ids, len(attributes.names)
+        firing = ids if fires.all() else ids[attributes.per_entry(fires)]
+        frequent = np.bincount(firing, minlength=count) >= min_count
+        if all_cells:
+            _check_size(int(frequent.sum()) * width)
+            keys = (np.flatnonzero(frequent)[:, None] * width + np.arange(width)).reshape(-1)
+        else:
+            cells = attributes.per_entry(np.where(fires, gold_cells, -1).astype(np.int32))
+            keys = arrays.sorted_set((ids.astype(np.int64) * width + cells)[cells >= 0])
+            keys = keys[frequent[keys // width]]
+        dense = {name: block.shape[1] for name, block in attributes.dense.items()}
+        return cls._from_keys(width, attributes.names, keys, dense)
+
+    @classmethod
+    def _from_keys(
+        cls, width: int, names: list[str], keys: np.ndarray, dense: dict[str, int]
+    ) -> "WeightIndex":
+        _check_size(len(keys) + sum(dense.values()) * width)
+        counts = np.bincount(keys // width, minlength=len(names))
+        kept = list(itertools.compress(names, counts.tolist()))
+        offsets = arrays.offsets_of(counts[counts > 0])
+        return cls(width, kept, offsets, (keys % width).astype(np.int32), dense)
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, int]:
+        return dict(zip(self.names, itertools.count()))
+
+    def find(self, names: list[str]) -> np.ndarray:
+        """The number of each attribute here, or -1."""
+        if names == self.names:
+            return np.arange(len(names), dtype=np.int32)
+        found = map(self._numbers.get, names, itertools.repeat(-1))
+        return np.fromiter(found, np.int32, len(names))
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The attribute of each weight."""
+        return arrays.expand(np.diff(self.offsets))[0]
+
+    def including(
+        self, old: "WeightIndex", new_cells: np.ndarray
+    ) -> tuple["WeightIndex", np.ndarray]:
+        """The union with an index whose cell c is now `new_cells[c]`, and where its weights go.
+
+        The old dense blocks keep their rows.
+        """
+        names, numbers = arrays.intern(old.names + self.names)
+        old_keys = old.owners * self.width + new_cells[old.cells]
+        own_keys = numbers[len(old.names) :][self.owners].astype(np.int64) * self.width + self.cells
+        keys = arrays.sorted_set(np.concatenate([old_keys, own_keys]))
+        dense = old.dense | self.dense | old.dense
+        return self._from_keys(self.width, names, keys, dense), np.searchsorted(keys, old_keys)
+
+
+def _check_size(weights: int) -> None:
+    if weights > MAX_WEIGHTS:
+        raise ValueError(
+            f"the model would have {weights:,} weights, over the limit of {MAX_WEIGHTS:,}; "
+            "use observed pairs, a count cut-off or fewer features"
+        )

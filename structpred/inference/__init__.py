@@ -1,0 +1,1 @@
+"""Dynamic programs: arrays in, arrays out."""

@@ -1,0 +1,78 @@
+"""Single labellings of chains: the best, the k best and samples. Labels come back as [T, B]."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from structpred.inference import chain_sums, numerics
+from structpred.inference.trellis import Trellis, following, scan
+
+
+def _max_chart(trellis: Trellis) -> tuple[Array, Array]:
+    """The best prefix ending in each label, less the gains [T, 1, B] of the best one so far."""
+
+    def step(chart: Array, table: Array, unary: Array, starts: Array) -> tuple[Array, tuple]:
+        chart = unary + jnp.where(starts, 0, (chart[:, None] + table).max(0))
+        gain = chart.max(0, keepdims=True)
+        chart = chart - numerics.finite_or_zero(gain)
+        return chart, (chart, gain)
+
+    unary, transition, first = lax.stop_gradient(trellis)
+    return scan(step, jnp.zeros_like(unary[0]), transition, unary, first)
+
+
+def _trace_back(trellis: Trellis, chart: Array) -> Array:
+    """Finds each back-pointer on the way back, which is L times less work than storing them."""
+
+    def step(label: Array, table: Array, scores: Array, ends: Array) -> tuple[Array, Array]:
+        into_label = table[:, label, jnp.arange(table.shape[-1])]
+        label = jnp.argmax(scores + jnp.where(ends, 0, into_label), 0).astype(jnp.int32)
+        return label, label
+
+    start = jnp.zeros(chart.shape[-1], jnp.int32)
+    return scan(step, start, following(trellis.transition), chart, trellis.last, reverse=True)
+
+
+def viterbi(trellis: Trellis) -> tuple[Array, Array]:
+    """The best labels, and [T, B] terms whose sum over a chain is their score."""
+    chart, gains = _max_chart(trellis)
+    return _trace_back(trellis, chart), gains[:, 0]
+
+
+def sample(trellis: Trellis, key: Array, count: int) -> tuple[Array, Array]:
+    """`count` exact samples, and [T, B] terms whose sum over a chain is its log Z."""
+    trellis = lax.stop_gradient(trellis)
+    incoming, log_norm = chain_sums.log_forward(trellis)
+    chart = incoming + trellis.unary - numerics.finite_or_zero(log_norm)
+    # The best label under Gumbel noise is a draw given the label after it.
+    noise = jax.random.gumbel(key, (count, *chart.shape), chart.dtype)
+    return jax.vmap(lambda noise: _trace_back(trellis, chart + noise))(noise), log_norm[:, 0]
+
+
+def top_k(trellis: Trellis, k: int) -> tuple[Array, Array]:
+    """The k best labellings, and [k, T, B] terms whose sums over a chain are their scores."""
+    unary, transition, first = trellis = lax.stop_gradient(trellis)
+    _, labels, lanes = unary.shape
+    fresh = jnp.where(jnp.arange(k) == 0, 0, -jnp.inf).astype(unary.dtype)
+
+    # A state is a label and a rank, flattened: charts are [B, L * k].
+    def extend(chart: Array, table: Array, unary: Array, starts: Array) -> tuple[Array, tuple]:
+        steps = jnp.repeat(table.transpose(2, 1, 0), k, axis=-1)
+        best, pointers = lax.top_k(chart[:, None] + steps, k)
+        chart = unary.T[..., None] + jnp.where(starts.T[..., None], fresh, best)
+        chart = chart.reshape(lanes, labels * k)
+        gain = numerics.peak(chart, 1)
+        return chart - gain, (pointers.reshape(chart.shape), gain, *lax.top_k(chart - gain, k))
+
+    empty = jnp.zeros((lanes, labels * k), unary.dtype)
+    pointers, gains, final_scores, final_states = scan(extend, empty, transition, unary, first)
+    ends = trellis.last.swapaxes(1, 2)
+
+    def retrace(state: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        pointers, final_state, ends = inputs
+        state = jnp.where(ends, final_state, state)
+        return jnp.take_along_axis(pointers, state, 1), state // k
+
+    _, paths = lax.scan(retrace, final_states[0], (pointers, final_states, ends), reverse=True)
+    terms = gains + jnp.where(ends, final_scores, 0)
+    return paths.transpose(2, 0, 1), terms.transpose(2, 0, 1)

@@ -1,0 +1,67 @@
+"""Quantities derived from the sums and maxima over chains."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from structpred.inference import chain_paths, chain_sums, numerics
+from structpred.inference.trellis import Trellis, following
+
+
+def log_prefixes(trellis: Trellis) -> Array:
+    """[T, L, B]: the log sum over all ways to reach each label, without its unary score."""
+    incoming, log_norm = chain_sums.log_forward(trellis)
+
+    def step(total: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        total = jnp.where(inputs[1], 0, total)
+        return total + inputs[0], total
+
+    return incoming + lax.scan(step, jnp.zeros_like(log_norm[0]), (log_norm, trellis.first))[1]
+
+
+def expectations(trellis: Trellis, scores: Trellis) -> tuple[Array, Array]:
+    """[T, B] terms of log Z, and of the expected sum of `scores`, whose `-inf` count as 0."""
+    transition = jnp.broadcast_arrays(trellis.transition, scores.transition)
+    return jax.jvp(
+        lambda unary, tables: chain_sums.log_normalizers(Trellis(unary, tables, trellis.first)),
+        (trellis.unary, transition[0]),
+        (numerics.finite_or_zero(scores.unary), numerics.finite_or_zero(transition[1])),
+    )
+
+
+def kl_terms(p: Trellis, q: Trellis) -> tuple[Array, Array, Array]:
+    """[T, B] terms of p's log Z, of KL(p || q) where it is finite, and of a count of escapes.
+
+    The count is positive for a chain if p allows a labelling that q forbids.
+    """
+    dtype = jnp.result_type(p.unary, q.unary)
+    p, q = (Trellis(x.unary.astype(dtype), x.transition.astype(dtype), x.first) for x in (p, q))
+    pairs = (p.unary, q.unary), (p.transition, q.transition)
+    unary_gap, transition_gap = (
+        numerics.finite_or_zero(ours) - numerics.finite_or_zero(theirs) for ours, theirs in pairs
+    )
+    log_norms, gap = expectations(p, Trellis(unary_gap, transition_gap, p.first))
+    other_log_norms = chain_sums.log_normalizers(q)
+    terms = gap + numerics.finite_or_zero(other_log_norms) - numerics.finite_or_zero(log_norms)
+
+    # A marginal can underflow to 0 though its part is possible, so search instead of summing.
+    unary, transition = (
+        jnp.where(ours == -jnp.inf, -jnp.inf, (theirs == -jnp.inf).astype(dtype))
+        for ours, theirs in pairs
+    )
+    escapes = lax.cond(
+        numerics.for_whole_batch(jnp.all(unary < 1) & jnp.all(transition < 1)),
+        lambda: jnp.zeros_like(log_norms),
+        lambda: chain_paths.viterbi(Trellis(unary, transition, p.first))[1],
+    )
+    return log_norms, terms, escapes
+
+
+def locally_normalized_unary(trellis: Trellis) -> Array:
+    """Unary scores that, with the same transitions, sum to log p(y[t] | y[t-1]) over a chain.
+
+    The normaliser of a step depends only on the label before it, so it joins that label's score.
+    """
+    unary = jnp.where(trellis.first, numerics.log_softmax(trellis.unary, 1), trellis.unary)
+    normalizer = jnp.where(trellis.last, 0, following(chain_sums.log_row_sums(trellis)))
+    return jnp.where(normalizer == -jnp.inf, -jnp.inf, unary - numerics.finite_or_zero(normalizer))

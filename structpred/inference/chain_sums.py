@@ -1,0 +1,206 @@
+"""Sums over all labellings of chains: forward-backward, fast where that is provably safe.
+
+The fast path exponentiates each score once and multiplies matrices, rescaling at each position.
+That can underflow a path that matters later, so a guard reads the forward pass and sends the
+whole batch to the exact path, in log space, unless no loss can have mattered.
+
+Both paths go backward through posteriors, `p(y[t-1]) = sum_j p(y[t-1] | y[t] = j) p(y[t] = j)`,
+where the conditional comes from the forward pass. Posteriors lie in [0, 1], so the backward pass
+needs no guard of its own.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from structpred.inference import numerics
+from structpred.inference.trellis import Trellis, preceding, pull, push, scan
+
+
+class _Rescaled(NamedTuple):
+    """The fast forward pass."""
+
+    factors: Array  # exp(transition), each column scaled to a maximum of 1
+    column_shift: Array  # [T, L, B]: the log of that scale; 0 where a chain starts
+    incoming: Array  # [T, L, B]: mass entering each label, before its unary score
+    gain: Array  # [T, L, B]: `incoming * gain` is p(y[t] | scores up to t)
+    log_norm: Array  # [T, 1, B]
+    safe: Array  # the guard's verdict
+
+
+def _floor(like: Array) -> float:
+    """The least mass beside which everything lost to underflow is far below rounding error."""
+    return float(jnp.finfo(like.dtype).tiny) ** (2 / 3)
+
+
+def _rescaled_forward(trellis: Trellis) -> _Rescaled:
+    """Always finite, as are its derivatives, so a result that the guard rejects does no harm."""
+    unary, transition, first = trellis
+    floor = _floor(unary)
+    # By column, so that a label that is merely hard to enter does not trip the guard.
+    column_shift = numerics.peak(transition, 1)
+    factors = jnp.exp(transition - column_shift)
+    column_shift = jnp.where(first, 0, column_shift[:, 0])
+    unary = unary + column_shift
+    shift = numerics.peak(unary, 1)
+    weights = jnp.exp(unary - shift)
+
+    def step(belief: Array, factor: Array, weight: Array, starts: Array) -> tuple[Array, tuple]:
+        incoming = jnp.where(starts, 1, push(factor, belief))
+        mass = incoming * weight
+        norm = jnp.maximum(mass.sum(0, keepdims=True), floor / 2)
+        return mass * numerics.reciprocal(norm), (incoming, norm)
+
+    incoming, norm = scan(step, jnp.zeros_like(weights[0]), factors, weights, first)
+    gain = jnp.where(incoming > 0, weights * numerics.reciprocal(norm), 0)
+    safe = _is_safe(*lax.stop_gradient((trellis, incoming, norm)))
+    return _Rescaled(factors, column_shift, incoming, gain, numerics.log(norm) + shift, safe)
+
+
+def _is_safe(trellis: Trellis, incoming: Array, norm: Array) -> Array:
+    """Whether every entry of `incoming` is right to rounding, or is a true zero.
+
+    Underflow at t - 1 changes `incoming[t]` by at most about `L * tiny / norm[t - 1]`. If each
+    entry dwarfs that, then by induction all are accurate, whatever scores come later.
+    """
+    unary, transition, first = trellis
+    floor = _floor(unary)
+    needed = jnp.where(first, 0, floor / jnp.minimum(preceding(norm), 1))
+    alive = preceding((incoming > 0) & (unary > -jnp.inf))
+    small = incoming < needed
+    return _only_true_zeros(small, alive, transition) & numerics.for_whole_batch(
+        jnp.all(norm >= floor)
+    )
+
+
+def _only_true_zeros(small: Array, alive: Array, transition: Array) -> Array:
+    """Whether no allowed transition leads from an `alive` label to a `small` one."""
+
+    def check() -> Array:
+        allowed = (transition > -jnp.inf).astype(transition.dtype)
+        return ~jnp.any(small & (push(allowed, alive.astype(transition.dtype)) > 0))
+
+    none_small = numerics.for_whole_batch(~jnp.any(small))
+    return numerics.for_whole_batch(lax.cond(none_small, lambda: jnp.array(True), check))
+
+
+def _rescaled_backward(trellis: Trellis, forward: _Rescaled) -> Array:
+    """Each marginal divided by its `incoming` mass."""
+
+    def step(ahead: Array, factor: Array, gain: Array, ends: Array) -> tuple[Array, Array]:
+        ratio = gain * jnp.where(ends, 1, ahead)
+        return pull(factor, ratio), ratio
+
+    inputs = forward.factors, forward.gain, trellis.last
+    return scan(step, jnp.zeros_like(forward.gain[0]), *inputs, reverse=True)
+
+
+def _exact_forward(trellis: Trellis) -> tuple[Array, Array]:
+    """The log of the mass entering each label, and the log normaliser of each position."""
+
+    @jax.checkpoint
+    def step(belief: Array, table: Array, unary: Array, starts: Array) -> tuple[Array, tuple]:
+        incoming = jnp.where(starts, 0, numerics.logsumexp(belief[:, None] + table, 0)[0])
+        log_norm = numerics.logsumexp(incoming + unary, 0)
+        return incoming + unary - numerics.finite_or_zero(log_norm), (incoming, log_norm)
+
+    unary, transition, first = trellis
+    return scan(step, jnp.zeros_like(unary[0]), transition, unary, first)
+
+
+def _pair_marginals(log_belief_before: Array, table: Array, marginal: Array) -> Array:
+    return numerics.softmax(log_belief_before[:, None] + table, 0) * marginal
+
+
+def _exact_backward(trellis: Trellis, log_belief: Array) -> Array:
+    """The marginals, from log beliefs of any scale."""
+
+    @jax.checkpoint
+    def step(
+        ahead: Array, table: Array, belief: Array, before: Array, ends: Array
+    ) -> tuple[Array, Array]:
+        marginal = jnp.where(ends, numerics.softmax(belief, 0), ahead)
+        return _pair_marginals(before, table, marginal).sum(1), marginal
+
+    inputs = trellis.transition, log_belief, preceding(log_belief), trellis.last
+    return scan(step, jnp.zeros_like(log_belief[0]), *inputs, reverse=True)
+
+
+@jax.custom_jvp
+def log_normalizers(trellis: Trellis) -> Array:
+    """[T, B] terms whose sum over a chain is its log Z.
+
+    Only those sums have meaningful derivatives: the tangent at a position is the expected
+    tangent of that position's scores.
+    """
+    return log_forward(trellis)[1][:, 0]
+
+
+@log_normalizers.defjvp
+def _expected_tangents(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Array, Array]:
+    (trellis,), (tangent,) = primals, tangents
+    forward = _rescaled_forward(trellis)
+
+    def fast_posterior() -> tuple[Array, Array, Array]:
+        belief = forward.incoming * forward.gain
+        return forward.log_norm, _rescaled_backward(trellis, forward), belief
+
+    def exact_posterior() -> tuple[Array, Array, Array]:
+        incoming, log_norm = _exact_forward(trellis)
+        log_belief = incoming + trellis.unary - numerics.finite_or_zero(log_norm)
+        return log_norm, _exact_backward(trellis, log_belief), log_belief
+
+    log_norm, posterior, belief = lax.cond(forward.safe, fast_posterior, exact_posterior)
+    marginal = posterior * jnp.where(forward.safe, forward.incoming, 1)
+    before, linked = preceding(belief), jnp.where(trellis.first, 0, posterior)
+
+    def fast_pairs(tables: Array) -> Array:
+        return (push(forward.factors * tables, before) * linked).sum(1)
+
+    def exact_pairs(tables: Array) -> Array:
+        @jax.checkpoint
+        def step(_: None, both: tuple, before: Array, marginal: Array) -> tuple[None, Array]:
+            return None, (_pair_marginals(before, both[0], marginal) * both[1]).sum((0, 1))
+
+        return scan(step, None, (trellis.transition, tables), before, linked)
+
+    pairs = lax.cond(forward.safe, fast_pairs, exact_pairs, tangent.transition)
+    return log_norm[:, 0], (marginal * tangent.unary).sum(1) + pairs
+
+
+def log_forward(trellis: Trellis) -> tuple[Array, Array]:
+    """The log mass entering each label, [T, L, B], and the log normalisers, [T, 1, B].
+
+    The mass at t excludes the unary score of t and is scaled by the normalisers before t.
+    """
+    forward = _rescaled_forward(trellis)
+    return lax.cond(
+        forward.safe,
+        lambda: (numerics.log(forward.incoming) + forward.column_shift, forward.log_norm),
+        lambda: _exact_forward(trellis),
+    )
+
+
+def stays_fast(trellis: Trellis) -> Array:
+    """Whether the guard accepts the fast path for this batch."""
+    return _rescaled_forward(trellis).safe
+
+
+def log_row_sums(trellis: Trellis) -> Array:
+    """[T, L, B]: for each label at t - 1, the log sum of the ways to take one step to t."""
+    unary, transition, first = trellis
+    row_shift, shift = numerics.peak(transition, 2), numerics.peak(unary, 1)
+    sums = pull(jnp.exp(transition - row_shift), jnp.exp(unary - shift))
+    small = ~first & (sums < _floor(unary))
+
+    @jax.checkpoint
+    def exact_step(_: None, table: Array, unary: Array) -> tuple[None, Array]:
+        return None, numerics.logsumexp(table + unary, 1)[:, 0]
+
+    return lax.cond(
+        _only_true_zeros(small, unary > -jnp.inf, lax.stop_gradient(transition).swapaxes(1, 2)),
+        lambda: numerics.log(jnp.where(first, 1, sums)) + row_shift[:, :, 0] + shift,
+        lambda: scan(exact_step, None, transition, unary),
+    )

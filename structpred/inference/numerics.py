@@ -1,0 +1,77 @@
+"""Arithmetic on log scores that keeps `-inf` exact and every derivative free of NaN."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+Axes = int | tuple[int, ...]
+
+
+def finite_or_zero(scores: Array) -> Array:
+    """Replaces `-inf` by 0. NaN is kept, so that a broken input shows in the result."""
+    return jnp.where(scores == -jnp.inf, 0, scores)
+
+
+def peak(scores: Array, axis: Axes) -> Array:
+    """The constant to subtract before exponentiating: the maximum, or 0 if all is forbidden."""
+    return finite_or_zero(jnp.max(lax.stop_gradient(scores), axis, keepdims=True))
+
+
+def reciprocal(values: Array) -> Array:
+    """`1 / values`, written so that no derivative squares the values, which could underflow."""
+    scale = lax.stop_gradient(1 / values)
+    return scale / (values * scale)
+
+
+def log(values: Array) -> Array:
+    """A logarithm whose derivatives are 0 at 0."""
+    return jnp.where(values == 0, -jnp.inf, _log(jnp.where(values == 0, 1, values)))
+
+
+@jax.custom_jvp
+def _log(values: Array) -> Array:
+    return jnp.log(values)
+
+
+_log.defjvps(lambda tangent, _, values: tangent * reciprocal(values))
+
+
+def logsumexp(scores: Array, axis: int) -> Array:
+    """Sums in log space, keeping the axis."""
+    shift = peak(scores, axis)
+    return log(jnp.exp(scores - shift).sum(axis, keepdims=True)) + shift
+
+
+def log_softmax(scores: Array, axis: int) -> Array:
+    """Normalises in log space; a slice with nothing allowed stays `-inf`."""
+    shifted = scores - peak(scores, axis)
+    return shifted - finite_or_zero(log(jnp.exp(shifted).sum(axis, keepdims=True)))
+
+
+def softmax(scores: Array, axis: int) -> Array:
+    """Normalises; a slice with nothing allowed gives zeros."""
+    weights = jnp.exp(scores - peak(scores, axis))
+    total = weights.sum(axis, keepdims=True)
+    return weights / jnp.where(total == 0, 1, total)
+
+
+def at_least_zero(values: Array) -> Array:
+    """Removes the rounding error below 0 from what cannot be negative; keeps the gradient."""
+    return values - lax.stop_gradient(jnp.minimum(values, 0))
+
+
+def log_share(part: Array, whole: Array) -> Array:
+    """`part - whole` for a part of a log total: never above 0, and `-inf` if the part is."""
+    share = -at_least_zero(finite_or_zero(whole) - part)
+    return jnp.where((part == -jnp.inf) & ~jnp.isnan(whole), -jnp.inf, share)
+
+
+@jax.custom_batching.custom_vmap
+def for_whole_batch(holds: Array) -> Array:
+    """A scalar predicate that `vmap` reduces with `all`, so `lax.cond` runs one branch only."""
+    return holds
+
+
+@for_whole_batch.def_vmap
+def _reduce_over_batch(size: int, batched: list[bool], holds: Array) -> tuple[Array, bool]:
+    return for_whole_batch(holds.all()), False

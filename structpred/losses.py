@@ -1,0 +1,139 @@
+"""Training losses: `(distribution, gold) -> one value per example`, lower is better.
+
+They know only `sp.protocols`. A gold output that the distribution forbids has loss `+inf`.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from structpred.inference import numerics
+from structpred.structures import protocols
+from structpred.structures.checks import UNKNOWN, is_traced
+
+__all__ = [
+    "conditional_likelihood",
+    "hinge",
+    "memm",
+    "perceptron",
+    "pseudolikelihood",
+    "softmax_margin",
+]
+
+_ABILITIES: dict[Any, str] = {
+    protocols.Normalizable: "sum over outputs (`score` and `log_partition`)",
+    protocols.Decodable: "find its best output (`score` and `argmax`)",
+    protocols.Conditionable: "hold part of an output fixed (`given`)",
+    protocols.CostAugmentable: "add a cost to its parts (`with_cost`)",
+    protocols.HasConditionals: "change one variable alone (`conditionals` and `sum_variables`)",
+    protocols.LocallyNormalizable: "be read as a series of decisions (`locally_normalized`)",
+}
+
+
+def conditional_likelihood(d: protocols.Normalizable, y: Any, *, partial: bool = True) -> Array:
+    """The CRF loss, -log p(y), summing over the `UNKNOWN` entries of `y`.
+
+    `partial=False` refuses `UNKNOWN` instead, and so spares `jit` a second recursion to compile.
+    """
+    _require(d, "conditional_likelihood", protocols.Normalizable)
+    d = _centered(d)
+    return -numerics.log_share(_log_mass(d, y, partial), d.log_partition())
+
+
+def memm(d: protocols.LocallyNormalizable, y: Any, *, partial: bool = True) -> Array:
+    """The MEMM loss, -sum of log p(y[t] | y[t-1]) (McCallum, Freitag and Pereira, 2000).
+
+    Decode the trained model as `d.locally_normalized().argmax()`. `UNKNOWN` entries and `partial`
+    are as in `conditional_likelihood`.
+    """
+    _require(d, "memm", protocols.LocallyNormalizable)
+    return -_log_mass(d.locally_normalized(), y, partial)
+
+
+def pseudolikelihood(
+    d: protocols.HasConditionals, y: ArrayLike, blocks: Sequence[Sequence[int]] | None = None
+) -> Array:
+    """-sum of log p(y[v] | the rest of y) over the variables (Besag, 1975).
+
+    With `blocks`, lists of variable numbers, the sum is over those groups instead, at the price
+    of one exact inference for each.
+    """
+    _require(d, "pseudolikelihood", protocols.HasConditionals)
+    if blocks is not None:
+        return _block_pseudolikelihood(d, y, blocks)
+    log_conditionals = d.conditionals(y)
+    is_gold = jnp.asarray(y)[..., None] == jnp.arange(log_conditionals.shape[-1])
+    # A label out of range matches nothing, but its NaN must still come through.
+    keep = is_gold | jnp.isnan(log_conditionals)
+    return -d.sum_variables(jnp.where(keep, log_conditionals, 0).sum(-1))
+
+
+def perceptron(d: protocols.Decodable, y: Any) -> Array:
+    """The best score minus the score of `y`; its gradient is Collins's (2002) update."""
+    _require(d, "perceptron", protocols.Decodable)
+    d = _centered(d)
+    return -numerics.log_share(d.score(y), d.score(d.argmax()))
+
+
+def hinge(d: Any, y: Any, cost: Any = 1.0) -> Array:
+    """The structured SVM loss: the best score plus cost, minus the score of `y`."""
+    _require(d, "hinge", protocols.Decodable, protocols.CostAugmentable)
+    d = _centered(d)
+    costed = d.with_cost(y, cost)
+    return -numerics.log_share(d.score(y), costed.score(costed.argmax()))
+
+
+def softmax_margin(d: Any, y: Any, cost: Any = 1.0) -> Array:
+    """log Z with the cost added, minus the score of `y` (Gimpel and Smith, 2010)."""
+    _require(d, "softmax_margin", protocols.Normalizable, protocols.CostAugmentable)
+    d = _centered(d)
+    return -numerics.log_share(d.score(y), d.with_cost(y, cost).log_partition())
+
+
+def _block_pseudolikelihood(d: Any, y: ArrayLike, blocks: Sequence[Sequence[int]]) -> Array:
+    _require(d, "pseudolikelihood over blocks", protocols.Normalizable, protocols.Conditionable)
+    d = _centered(d)
+    gold, labels = d.score(y), jnp.asarray(y).astype(jnp.int32)
+    if gold.shape != labels.shape[:-1]:
+        raise ValueError("blocks need one example in each row of the labels; do not pack them")
+    free = np.zeros((len(blocks), labels.shape[-1]), bool)
+    for row, block in zip(free, blocks, strict=True):
+        if any(not 0 <= variable < len(row) for variable in block):
+            raise ValueError(f"block {list(block)} has a variable outside 0..{len(row) - 1}")
+        row[list(block)] = True
+
+    @jax.checkpoint
+    def log_conditional(free: Array) -> Array:
+        return numerics.log_share(gold, d.given(jnp.where(free, UNKNOWN, labels)).log_partition())
+
+    return -lax.map(log_conditional, free).sum(0)
+
+
+def _log_mass(d: Any, y: Any, partial: bool) -> Array:
+    """The log sum of exp(score) over the outputs that agree with `y`."""
+    if not partial or not isinstance(d, protocols.Conditionable):
+        return d.score(y)
+    summed, scored = lambda: d.given(y).log_partition(), lambda: d.score(y)  # type: ignore[attr-defined]
+    leaves = jax.tree.leaves(y)
+    if not is_traced(y):
+        return summed() if any(np.any(np.equal(leaf, UNKNOWN)) for leaf in leaves) else scored()
+    known = jnp.all(jnp.array([jnp.all(leaf != UNKNOWN) for leaf in leaves]))
+    return lax.cond(numerics.for_whole_batch(known), scored, summed)
+
+
+def _centered(d: Any) -> Any:
+    return d.centered() if isinstance(d, protocols.Centerable) else d
+
+
+def _require(d: Any, loss: str, *abilities: Any) -> None:
+    for ability in abilities:
+        if not isinstance(d, ability):
+            raise TypeError(
+                f"{loss} needs a distribution that can {_ABILITIES[ability]}, "
+                f"and {type(d).__name__} cannot"
+            )

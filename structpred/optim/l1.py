@@ -1,0 +1,47 @@
+"""The geometry of the L1 penalty, shared by the optimizers that give exact zeros."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+PyTree = Any
+
+
+class L1State(NamedTuple):
+    """Marks an optimizer that applies the L1 penalty itself. `sp.fit` fills it in."""
+
+    strength: PyTree  # shaped like the parameters, each leaf broadcastable
+
+
+def per_leaf(strength: PyTree, params: PyTree) -> PyTree:
+    """A number, or a prefix of the parameters' tree, as one array for each parameter."""
+
+    def for_leaf(value: Any, leaf: Array) -> Array:
+        return jnp.array(value, jnp.result_type(leaf))
+
+    return jax.tree.map(for_leaf, jax.tree.broadcast(strength, params), params)
+
+
+def penalty(params: PyTree, strength: PyTree) -> Array:
+    """sum(strength * |w|), with gradient 0 at 0."""
+    terms = jax.tree.map(lambda w, s: jnp.sum(s * w * jnp.sign(w)), params, strength)
+    return jnp.asarray(sum(jax.tree.leaves(terms)))
+
+
+def soft_threshold(values: Array, amount: Array) -> Array:
+    """Moves each value towards 0 by `amount`, stopping there."""
+    return values - jnp.clip(values, -amount, amount)
+
+
+def pseudo_gradient(weights: Array, gradient: Array, strength: Array) -> Array:
+    """The subgradient of least size, from the gradient of the smooth part."""
+    away = gradient + strength * jnp.sign(weights)
+    return jnp.where(weights == 0, soft_threshold(gradient, strength), away)
+
+
+def keep_orthant(moved: Array, weights: Array, slope: Array, strength: Array) -> Array:
+    """Stops penalised weights at 0; those already there may leave only against their `slope`."""
+    side = jnp.where(weights == 0, -jnp.sign(slope), jnp.sign(weights))
+    return jnp.where((strength > 0) & (moved * side <= 0), 0, moved)

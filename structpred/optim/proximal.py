@@ -1,0 +1,95 @@
+"""First-order optimizers that apply an L1 penalty themselves, and so reach exact zeros.
+
+Give them the gradient of the smooth part of the objective only.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from structpred.optim import l1 as geometry
+from structpred.optim.l1 import L1State, PyTree
+
+
+def proximal_sgd(
+    learning_rate: optax.ScalarOrSchedule, *, l1: PyTree = 0.0
+) -> optax.GradientTransformation:
+    """A gradient step, then soft thresholding by `learning_rate * l1`."""
+    return _proximal(optax.identity(), lambda state, w: 1.0, learning_rate, l1)
+
+
+def proximal_adam(
+    learning_rate: optax.ScalarOrSchedule,
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-8,
+    *,
+    l1: PyTree = 0.0,
+) -> optax.GradientTransformation:
+    """An Adam step, then soft thresholding by `l1` times each coordinate's own step size.
+
+    That step size is `learning_rate / (sqrt(v) + eps)`. Thresholding by `learning_rate * l1`
+    would settle where the gradient is `l1 * sqrt(v)`, which is a different penalty.
+    """
+
+    def step_sizes(state: optax.ScaleByAdamState, params: PyTree) -> PyTree:
+        second_moment = optax.tree.bias_correction(state.nu, b2, state.count)
+        return jax.tree.map(lambda v: 1 / (jnp.sqrt(v) + eps), second_moment)
+
+    return _proximal(optax.scale_by_adam(b1, b2, eps), step_sizes, learning_rate, l1)
+
+
+def _proximal(
+    direction: optax.GradientTransformation,
+    step_sizes: Callable[[Any, PyTree], PyTree],
+    learning_rate: optax.ScalarOrSchedule,
+    l1: PyTree,
+) -> optax.GradientTransformation:
+    def init(params: PyTree) -> tuple:
+        count = jnp.zeros((), jnp.int32)
+        return L1State(geometry.per_leaf(l1, params)), direction.init(params), count
+
+    def update(gradient: PyTree, state: tuple, params: PyTree) -> tuple[PyTree, tuple]:
+        penalty, inner, count = state
+        rate = learning_rate(count) if callable(learning_rate) else learning_rate
+        directions, inner = direction.update(gradient, inner, params)
+        sizes = jax.tree.broadcast(step_sizes(inner, params), params)
+
+        def change(w: jax.Array, d: jax.Array, size: jax.Array, strength: jax.Array) -> jax.Array:
+            moved = geometry.soft_threshold(w - rate * d, rate * size * strength)
+            return (moved - w).astype(w.dtype)
+
+        updates = jax.tree.map(change, params, directions, sizes, penalty.strength)
+        return updates, (penalty, inner, optax.safe_increment(count))
+
+    return optax.GradientTransformation(init, update)
+
+
+def orthant_wise(
+    optimizer: optax.GradientTransformation, *, l1: PyTree = 0.0
+) -> optax.GradientTransformationExtraArgs:
+    """Gives any optimizer the pseudo-gradient, and stops the weights that it moves across 0."""
+    optimizer = optax.with_extra_args_support(optimizer)
+
+    def init(params: PyTree) -> tuple:
+        return L1State(geometry.per_leaf(l1, params)), optimizer.init(params)
+
+    def update(gradient: PyTree, state: tuple, params: PyTree, **extra: Any) -> tuple:
+        penalty, inner = state
+        slopes = jax.tree.map(geometry.pseudo_gradient, params, gradient, penalty.strength)
+        if "value_fn" in extra:
+            smooth = extra["value_fn"]
+            extra = extra | {
+                "value": extra["value"] + geometry.penalty(params, penalty.strength),
+                "grad": slopes,
+                "value_fn": lambda w: smooth(w) + geometry.penalty(w, penalty.strength),
+            }
+        updates, inner = optimizer.update(slopes, inner, params, **extra)
+        moved = optax.apply_updates(params, updates)
+        moved = jax.tree.map(geometry.keep_orthant, moved, params, slopes, penalty.strength)
+        return optax.tree.sub(moved, params), (penalty, inner)
+
+    return optax.GradientTransformationExtraArgs(init, update)

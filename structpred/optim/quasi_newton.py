@@ -1,0 +1,183 @@
+"""L-BFGS and OWL-QN as optax transformations that use one evaluation per update.
+
+The line search is spread over successive updates instead of calling the objective. So the
+objective is compiled once, and may be a sum that the caller accumulates from disk.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from structpred.optim import curvature
+from structpred.optim import l1 as geometry
+from structpred.optim.l1 import L1State, PyTree
+
+_SUFFICIENT_DECREASE = 1e-4
+_MAX_REJECTIONS = 30
+_ROUNDING_ULPS = 16
+
+
+class QuasiNewtonState(NamedTuple):
+    """The search so far. The parameters after an update are only the next point to try.
+
+    Attributes:
+      params: the last accepted point, which is the result.
+      value: the objective there, L1 penalty included.
+      accepted: whether the point given to the latest update became `params`.
+      optimal: no step can lower the objective at this precision; updates now stay at `params`.
+      failed: no step along the direction went down, though the gradient says that one should.
+    """
+
+    params: PyTree
+    value: Array
+    accepted: Array
+    optimal: Array
+    failed: Array
+    gradient: Array
+    first_value: Array
+    promise: Array  # the decrease that the gradient predicts for a full step
+    step_size: Array
+    rejections: Array
+    curvature: curvature.Curvature
+    l1: L1State | None
+
+
+def lbfgs(*, memory: int = 10) -> optax.GradientTransformationExtraArgs:
+    """L-BFGS (Liu and Nocedal, 1989) with backtracking. Call it as `owlqn` is called."""
+    return _quasi_newton(None, memory)
+
+
+def owlqn(l1: PyTree = 0.0, *, memory: int = 10) -> optax.GradientTransformationExtraArgs:
+    """Orthant-wise L-BFGS (Andrew and Gao, 2007): minimises f(w) + sum(l1 * |w|).
+
+    Give `update` the value and gradient of f alone. Unlike the paper, it learns curvature only
+    among the weights that moved, and lets a non-zero weight move against its own gradient.
+
+    Args:
+      l1: a number, or a pytree prefix of the parameters. Under `sp.fit`, give it to `fit`.
+      memory: the number of curvature pairs kept.
+
+    >>> f = lambda w: ((w - jnp.array([3.0, 0.2])) ** 2).sum()
+    >>> optimizer, w = owlqn(l1=1.0), jnp.zeros(2)
+    >>> state = optimizer.init(w)
+    >>> while not (state.optimal or state.failed):
+    ...     value, gradient = jax.value_and_grad(f)(w)
+    ...     updates, state = optimizer.update(gradient, state, w, value=value)
+    ...     w = optax.apply_updates(w, updates)
+    >>> state.params.round(4).tolist()
+    [2.5, 0.0]
+    """
+    return _quasi_newton(l1, memory)
+
+
+def _quasi_newton(l1: PyTree | None, memory: int) -> optax.GradientTransformationExtraArgs:
+    if memory < 1:
+        raise ValueError(f"memory must be at least 1, not {memory}")
+
+    def init(params: PyTree) -> QuasiNewtonState:
+        flat = _flat(params)
+        return QuasiNewtonState(
+            params=jax.tree.map(jnp.array, params),
+            value=jnp.full((), jnp.inf, flat.dtype),
+            accepted=jnp.array(False),
+            optimal=jnp.array(False),
+            failed=jnp.array(False),
+            gradient=jnp.zeros_like(flat),
+            first_value=jnp.zeros((), flat.dtype),
+            promise=jnp.zeros((), flat.dtype),
+            step_size=jnp.ones((), flat.dtype),
+            rejections=jnp.zeros((), jnp.int32),
+            curvature=curvature.empty(memory, flat),
+            l1=None if l1 is None else L1State(geometry.per_leaf(l1, params)),
+        )
+
+    def update(
+        gradient: PyTree, state: QuasiNewtonState, params: PyTree, *, value: Array, **unused: Any
+    ) -> tuple[PyTree, QuasiNewtonState]:
+        return _update(gradient, state, params, value)
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _flat(tree: PyTree) -> Array:
+    flat = ravel_pytree(tree)[0]
+    return flat.astype(jnp.promote_types(flat.dtype, jnp.float32))
+
+
+@jax.jit
+def _update(
+    gradients: PyTree, state: QuasiNewtonState, params: PyTree, value: Array
+) -> tuple[PyTree, QuasiNewtonState]:
+    tried, gradient, base = _flat(params), _flat(gradients), _flat(state.params)
+    value = jnp.asarray(value, tried.dtype)
+    strength = None
+    if state.l1 is not None:
+        value += geometry.penalty(params, state.l1.strength)
+        strength = _flat(
+            jax.tree.map(lambda s, w: jnp.broadcast_to(s, w.shape), state.l1.strength, params)
+        )
+
+    def slope_at(point: Array, gradient: Array) -> Array:
+        return gradient if strength is None else geometry.pseudo_gradient(point, gradient, strength)
+
+    step, change = tried - base, gradient - state.gradient
+    old_slope = slope_at(base, state.gradient)
+    is_first = state.value == jnp.inf
+    state = _judge(state, value, (old_slope * step).sum(), (change * step).sum())
+
+    base = jnp.where(state.accepted, tried, base)
+    gradient = jnp.where(state.accepted, gradient, state.gradient)
+    slope = slope_at(base, gradient)
+    if strength is not None:
+        change = jnp.where((step == 0) & (strength > 0), 0, change)
+    steepness = jnp.linalg.norm(slope)
+    known = state.curvature._replace(
+        scale=jnp.where(is_first, 1 / jnp.where(steepness > 0, steepness, 1), state.curvature.scale)
+    )
+    known, newton = curvature.learn_and_apply(known, step, change, state.accepted & ~is_first, slope)
+    optimal = state.optimal | (state.accepted & (steepness == 0))
+
+    trial = base - jnp.where(optimal | state.failed, 0, state.step_size * newton)
+    if strength is not None:
+        trial = geometry.keep_orthant(trial, base, slope, strength)
+    flat, unravel = ravel_pytree(params)
+    return unravel((trial - tried).astype(flat.dtype)), state._replace(
+        params=unravel(base.astype(flat.dtype)),
+        gradient=gradient,
+        promise=(slope * newton).sum(),
+        curvature=known,
+        optimal=optimal,
+    )
+
+
+def _judge(state: QuasiNewtonState, value: Array, linear: Array, curve: Array) -> QuasiNewtonState:
+    """Accepts or shortens a step, whose change is `linear + curve / 2` on a parabola."""
+    is_first, stopped = state.value == jnp.inf, state.optimal | state.failed
+    rise = value - state.value
+    precision = _ROUNDING_ULPS * jnp.finfo(value.dtype).eps
+    rounding = precision * jnp.abs(state.value)
+    # Gradients still show a decrease that rounding hides in the values (Hager and Zhang, 2005).
+    is_hidden = (jnp.abs(rise) <= rounding) & (state.promise <= _ROUNDING_ULPS * rounding)
+    measured = jnp.where(is_hidden, linear + curve / 2, rise)
+    decreases = (linear < 0) & (measured <= _SUFFICIENT_DECREASE * linear)
+    accepted = ~stopped & jnp.isfinite(value + curve) & (is_first | decreases)
+
+    rejections = jnp.where(accepted, 0, state.rejections + 1)
+    parabola_minimum = jnp.nan_to_num(-linear / (2 * (measured - linear)))
+    gives_up = ~stopped & ~accepted & (is_first | (rejections >= _MAX_REJECTIONS))
+    # An objective near 0 still carries the rounding error of the large terms that cancel in it.
+    scale = jnp.maximum(jnp.abs(state.value), jnp.abs(state.first_value))
+    nothing_to_gain = ~is_first & (state.promise <= precision * scale)
+    return state._replace(
+        value=jnp.where(accepted, value, state.value),
+        first_value=jnp.where(is_first, value, state.first_value),
+        accepted=accepted,
+        optimal=state.optimal | (gives_up & nothing_to_gain),
+        failed=state.failed | (gives_up & ~nothing_to_gain),
+        step_size=jnp.where(accepted, 1, state.step_size * jnp.clip(parabola_minimum, 0.1, 0.5)),
+        rejections=rejections,
+    )

@@ -1,0 +1,1 @@
+"""Distributions over structured outputs, and the Protocols that they meet."""

@@ -1,0 +1,448 @@
+"""The linear chain: a label at each position, scored alone and with its neighbour."""
+
+import copy
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from structpred.inference import chain_paths, chain_queries, chain_sums, numerics
+from structpred.inference.trellis import Trellis, entries_at, following, preceding, rows_at
+from structpred.structures import checks
+from structpred.structures.chain_layout import Layout, Packing
+from structpred.structures.checks import ABSENT, UNKNOWN, compiled
+
+_SCORES = ("unary", "_transition", "_start", "_end")
+_ARRAYS = (*_SCORES, "mask", "packing")
+_FLAGS = ("_has_holes", "_is_centered", "_is_local")
+
+
+@jax.tree_util.register_pytree_node_class
+class Chain:
+    """A distribution over label sequences, with p(y) proportional to exp(score(y)), where
+
+        score(y) = start[y[0]] + sum(unary[t, y[t]]) + sum(transition[y[t-1], y[t]]) + end[y[-1]]
+
+    A score of `-inf` forbids. Masked positions are skipped, whatever they hold.
+
+    Args:
+      unary: [..., T, L].
+      transition: [L, L], or [..., T-1, L, L] (broadcastable) for a table per position, where
+        entry t-1 scores entering position t from the previous unmasked position.
+      lengths: [...] integers; positions from there on are masked.
+      mask: [..., T] booleans, true where a position counts. It may have holes.
+      start: [L] or [..., L], added at the first unmasked position.
+      end: the same for the last.
+      packing: several examples in each row; per-example results then have shape [count].
+
+    >>> d = Chain(np.array([[2.0, 0.0], [0.0, 1.0]]), np.zeros((2, 2)))
+    >>> d.argmax().tolist()
+    [0, 1]
+    >>> d.given([1, UNKNOWN]).argmax().tolist()
+    [1, 1]
+    """
+
+    def __init__(
+        self,
+        unary: ArrayLike,
+        transition: ArrayLike,
+        lengths: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
+        start: ArrayLike | None = None,
+        end: ArrayLike | None = None,
+        *,
+        packing: Packing | None = None,
+    ) -> None:
+        arrays = [None if x is None else jnp.asarray(x) for x in (unary, transition, start, end)]
+        dtype = jnp.result_type(jnp.float32, *(x for x in arrays if x is not None))
+        self.unary = jnp.asarray(arrays[0], dtype)
+        if self.unary.ndim < 2 or not self.unary.shape[-1]:
+            raise ValueError(f"unary must be [..., T, L] with L > 0, not {self.unary.shape}")
+        # Stored at full rank, so that an axis added by vmap is a batch axis of every array.
+        self._transition = self._as_tables(jnp.asarray(arrays[1], dtype), "transition")
+        self._start, self._end = (
+            None if x is None else self._as_edge(x.astype(dtype), name)
+            for x, name in zip(arrays[2:], ("start", "end"), strict=True)
+        )
+        self.packing = packing
+        self._has_holes, self._is_centered, self._is_local = mask is not None, False, False
+        self._set_mask(lengths, mask)
+
+    def _as_tables(self, tables: Array, name: str) -> Array:
+        *batch, positions, labels = self.unary.shape
+        full = (*batch, max(positions - 1, 0), labels, labels)
+        if tables.shape == (labels, labels):
+            return tables.reshape((1,) * (len(batch) + 1) + tables.shape)
+        if tables.ndim != len(full):
+            raise ValueError(
+                f"{name} must have shape {(labels, labels)}, or broadcast to {full} with as many "
+                f"axes, for unary {self.unary.shape}; it has {tables.shape}"
+            )
+        checks.require_broadcast(name, tables.shape, full)
+        return jnp.broadcast_to(tables, (*tables.shape[:-2], labels, labels))
+
+    def _as_edge(self, scores: Array, name: str) -> Array:
+        full = (*self.unary.shape[:-2], self.num_labels)
+        checks.require_broadcast(name, scores.shape, full)
+        shape = jnp.broadcast_shapes(scores.shape, (1,) * (len(full) - 1) + full[-1:])
+        return jnp.broadcast_to(scores, shape)
+
+    def _set_mask(self, lengths: ArrayLike | None, mask: ArrayLike | None) -> None:
+        shape = self.unary.shape[:-1]
+        self.mask = jnp.ones(shape, bool)
+        if mask is not None:
+            mask = checks.as_booleans(mask, "mask")
+            checks.require_broadcast("mask", mask.shape, shape)
+            self.mask &= mask
+        if self.packing is not None:
+            self.packing.check(shape)
+            self.mask &= jnp.asarray(self.packing.ids) >= 0
+        if lengths is not None:
+            lengths = checks.as_integers(lengths, "lengths")
+            checks.require_broadcast("lengths", lengths.shape, shape[:-1])
+            values = lengths if checks.is_traced(lengths) else np.asarray(lengths)
+            wrong = ((values < 0) | (values > shape[-1]))[..., None]
+            if checks.is_traced(lengths):
+                self.unary = checks.poison(self.unary, jnp.asarray(wrong[..., None]))
+            elif wrong.any():
+                raise ValueError(f"lengths must lie in 0..{shape[-1]}; got {values}")
+            self.mask &= (jnp.arange(shape[-1]) < lengths[..., None]) | wrong
+
+    def tree_flatten(self) -> tuple[list[Any], tuple[bool, ...]]:
+        return [getattr(self, name) for name in _ARRAYS], tuple(getattr(self, f) for f in _FLAGS)
+
+    @classmethod
+    def tree_unflatten(cls, flags: tuple[bool, ...], arrays: list[Any]) -> Self:
+        chain = object.__new__(cls)
+        vars(chain).update(zip((*_ARRAYS, *_FLAGS), (*arrays, *flags), strict=True))
+        return chain
+
+    def _replace(self, **changes: Any) -> Self:
+        chain = copy.copy(self)
+        vars(chain).update(changes)
+        return chain
+
+    def __repr__(self) -> str:
+        return f"Chain(unary={jnp.shape(self.unary)}, transition={jnp.shape(self.transition)})"
+
+    @property
+    def num_labels(self) -> int:
+        """L."""
+        return self.unary.shape[-1]
+
+    @property
+    def transition(self) -> Array:
+        """[L, L] if there is one table for all positions and examples, else [..., T-1, L, L]."""
+        tables = self._transition
+        return tables.reshape(tables.shape[-2:]) if math.prod(tables.shape[:-2]) == 1 else tables
+
+    @property
+    def lengths(self) -> Array:
+        """The number of unmasked positions of each example."""
+        return self.sum_variables(self.mask.astype(jnp.int32))
+
+    # Scores and probabilities
+
+    def score(self, y: ArrayLike) -> Array:
+        """The score of labels [..., T]. Further leading axes, as of samples, are kept."""
+        return self._score(self._labels(y, ABSENT))
+
+    @compiled
+    def log_partition(self) -> Array:
+        """log Z: the log of the sum of exp(score) over all outputs."""
+        layout, trellis = self.centered()._trellis()
+        log_z = layout.total(chain_sums.log_normalizers(trellis))
+        return log_z if self._is_centered else log_z + self._offset()
+
+    def log_prob(self, y: ArrayLike) -> Array:
+        """log p(y)."""
+        return self._log_prob(self._labels(y, ABSENT))
+
+    @compiled
+    def marginals(self) -> Array:
+        """[..., T, L]: p(y[t] = l), and 0 at masked positions."""
+        return self._expected_counts("unary", self.unary)
+
+    @compiled
+    def part_marginals(self) -> Array:
+        """[..., T-1, L, L]: entry t-1 is the joint of the previous unmasked label and y[t]."""
+        *batch, positions, labels = self.unary.shape
+        shape = (*batch, max(positions - 1, 0), labels, labels)
+        return self._expected_counts("_transition", jnp.broadcast_to(self._transition, shape))
+
+    @compiled
+    def entropy(self) -> Array:
+        """The entropy, in nats."""
+        layout, trellis = self.centered()._trellis()
+        log_norms, expected = chain_queries.expectations(trellis, trellis)
+        entropy = layout.total(numerics.finite_or_zero(log_norms) - expected)
+        return jnp.where(layout.total(log_norms) == -jnp.inf, 0, numerics.at_least_zero(entropy))
+
+    def kl(self, other: "Chain") -> Array:
+        """KL(self || other); `+inf` where `other` forbids an output that this chain allows."""
+        if not isinstance(other, Chain) or other.unary.shape != self.unary.shape:
+            raise ValueError(f"kl needs another Chain of the same shape: {self!r} and {other!r}")
+        if (self.packing is None) != (other.packing is None) or not (
+            checks.is_traced(self.mask, other.mask) or np.array_equal(self.mask, other.mask)
+        ):
+            raise ValueError("kl needs two chains with the same lengths, mask and packing")
+        return self._kl(other)
+
+    @compiled
+    def forward(self) -> Array:
+        """[..., T, L]: the log sum over the prefixes that end at (t, l), `unary[t, l]` included.
+
+        `forward() + backward() - log Z` is the log of `marginals()`. Masked positions are `-inf`.
+        """
+        layout, trellis = self._replace(_end=None)._trellis()
+        return layout.from_lanes(chain_queries.log_prefixes(trellis) + trellis.unary, -jnp.inf)
+
+    @compiled
+    def backward(self) -> Array:
+        """[..., T, L]: the log sum over the ways to finish from (t, l), `end` included."""
+        layout, trellis = self._trellis()
+        chart = chain_queries.log_prefixes(trellis.reversed())[::-1]
+        return layout.from_lanes(chart + _edge_scores(layout, self._end, layout.last), -jnp.inf)
+
+    def conditionals(self, y: ArrayLike) -> Array:
+        """[..., T, L]: log p(y[t] = l | the rest of y), and 0 at masked positions."""
+        return self._conditionals(self._labels(y))
+
+    @compiled
+    def sum_variables(self, values: ArrayLike) -> Array:
+        """Sums [..., T] values over the unmasked positions of each example."""
+        layout, values = self._layout(), jnp.asarray(values)
+        return self._each(lambda values: layout.total(layout.to_lanes(values)), values)
+
+    @compiled
+    def on_fast_path(self) -> Array:
+        """Whether sums over this batch take the matrix-product path. It affects only speed."""
+        return chain_sums.stays_fast(self.centered()._trellis()[1])
+
+    # Outputs
+
+    @compiled
+    def argmax(self) -> Array:
+        """[..., T]: the best labels, the same each time; all `ABSENT` if nothing is allowed."""
+        layout, trellis = self.centered()._trellis()
+        return _output(layout, *chain_paths.viterbi(trellis))
+
+    @functools.partial(jax.jit, static_argnames="k")
+    def top_k(self, k: int) -> tuple[Array, Array]:
+        """The k best outputs, [k, ..., T], and their scores, best first.
+
+        Where fewer are allowed, the rest are `ABSENT` with score `-inf`.
+        """
+        if k < 1:
+            raise ValueError(f"k must be at least 1, not {k}")
+        layout, trellis = self.centered()._trellis()
+        labels, terms = chain_paths.top_k(trellis, k)
+        outputs = jax.vmap(functools.partial(_output, layout))(labels, terms)
+        # The search's own totals are in order; scoring again only supplies the gradient.
+        scores = jax.vmap(layout.total)(terms) + self._offset()
+        rescored = numerics.finite_or_zero(self._score(outputs))
+        scores += rescored - lax.stop_gradient(rescored)
+        # An empty example has one output.
+        return outputs, scores.at[1:].add(jnp.where(self.lengths == 0, -jnp.inf, 0))
+
+    def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:
+        """[*shape, ..., T]: independent exact samples; all `ABSENT` if nothing is allowed."""
+        return self._sample(key, tuple(np.atleast_1d(np.asarray(shape, int)).tolist()))
+
+    # Derived distributions
+
+    def constrain(
+        self,
+        allowed: ArrayLike | None = None,
+        *,
+        transitions: ArrayLike | None = None,
+        start: ArrayLike | None = None,
+        end: ArrayLike | None = None,
+    ) -> Self:
+        """Forbids whatever is false. Each argument is shaped like the scores it applies to."""
+        changes = {}
+        if allowed is not None:
+            allowed = checks.as_booleans(allowed, "allowed")
+            checks.require_broadcast("allowed", allowed.shape, self.unary.shape)
+            changes["unary"] = allowed
+        if transitions is not None:
+            transitions = checks.as_booleans(transitions, "transitions")
+            changes["_transition"] = self._as_tables(transitions, "transitions")
+        for name, edge in (("start", start), ("end", end)):
+            if edge is not None:
+                changes[f"_{name}"] = self._as_edge(checks.as_booleans(edge, name), name)
+        zero = jnp.zeros((), self.unary.dtype)
+        for name, keep in changes.items():
+            scores = getattr(self, name)
+            changes[name] = jnp.where(keep, zero if scores is None else scores, -jnp.inf)
+        return self._replace(**changes, _is_centered=False)
+
+    def given(self, y: ArrayLike) -> Self:
+        """Holds the labels of `y`, except that `UNKNOWN` positions stay free."""
+        y = self._labels(y, UNKNOWN, leading_axes=False)[..., None]
+        allowed = (y == UNKNOWN) | (y == jnp.arange(self.num_labels))
+        wrong = self.mask[..., None] & ((y < UNKNOWN) | (y >= self.num_labels))
+        unary = checks.poison(jnp.where(allowed | wrong, self.unary, -jnp.inf), wrong)
+        return self._replace(unary=unary, _is_centered=False)
+
+    def with_cost(self, y: ArrayLike, cost: ArrayLike = 1.0) -> Self:
+        """Adds `cost` for each label that differs from `y`, or `cost[y[t], l]` if it is [L, L]."""
+        y, labels = self._labels(y, leading_axes=False), self.num_labels
+        cost = jnp.asarray(cost, self.unary.dtype)
+        if cost.shape not in ((), (labels, labels)):
+            raise ValueError(f"cost must be a number or have shape {(labels, labels)}")
+        table = cost if cost.ndim else jnp.where(jnp.eye(labels, dtype=bool), 0, cost)
+        wrong = self.mask & ((y < 0) | (y >= labels))
+        unary = checks.poison(self.unary + table[jnp.clip(y, 0, labels - 1)], wrong[..., None])
+        return self._replace(unary=unary, _is_centered=False)
+
+    def locally_normalized(self) -> Self:
+        """The MEMM with these scores: score(y) is the sum of log p(y[t] | y[t-1]).
+
+        Apply constraints such as BIO before it, and known labels after it. A label that nothing
+        may follow scores `-inf`. Normalising the result again changes nothing.
+        """
+        return self if self._is_local else self.centered()._normalize_locally()
+
+    def centered(self) -> Self:
+        """The same distribution, with each part's best score moved to 0 to preserve precision."""
+        if self._is_centered:
+            return self
+        shifted = {name: getattr(self, name) - peak for name, peak in self._peaks().items()}
+        return self._replace(**shifted, _is_centered=True, _is_local=False)
+
+    # Internals
+
+    def _layout(self) -> Layout:
+        return Layout(self.mask, self._has_holes, self.packing)
+
+    def _trellis(self) -> tuple[Layout, Trellis]:
+        layout = self._layout()
+        unary = layout.to_lanes(self.unary)
+        unary += _edge_scores(layout, self._start, layout.first)
+        unary += _edge_scores(layout, self._end, layout.last)
+        unary = jnp.where(layout.real[:, None], unary, 0)
+        return layout, Trellis(unary, layout.tables(self._transition), layout.first[:, None])
+
+    def _peaks(self) -> dict[str, Array]:
+        return {
+            name: numerics.peak(scores, (-2, -1) if name == "_transition" else -1)
+            for name in _SCORES
+            if (scores := getattr(self, name)) is not None
+        }
+
+    def _offset(self) -> Array | float:
+        """What `centered` takes from every output's score."""
+        if self._is_centered:
+            return 0.0
+        return self._replace(**self._peaks())._score(jnp.zeros(self.mask.shape, jnp.int32))
+
+    def _labels(self, y: ArrayLike, also: int | None = None, leading_axes: bool = True) -> Array:
+        """Checks shape and, where the values are at hand, range. `also` is a legal special."""
+        y = checks.as_integers(y, "labels")
+        shape = self.mask.shape
+        if y.shape[-1:] != shape[-1:]:
+            raise ValueError(f"labels have shape {y.shape}, but the chain has positions {shape}")
+        checks.require_broadcast("labels", y.shape[-len(shape) if leading_axes else 0 :], shape)
+        if not checks.is_traced(y, self.mask):
+            labels, mask = np.asarray(y), np.asarray(self.mask)
+            legal = labels == also
+            if also == ABSENT and self.packing is None:
+                legal = (legal | ~mask).all(-1, keepdims=True)
+            wrong = mask & ~legal & ((labels < 0) | (labels >= self.num_labels))
+            checks.refuse_labels(labels, wrong, self.num_labels)
+        return jnp.asarray(y).astype(jnp.int32)
+
+    def _each(self, query: Callable[[Array], Array], values: Array) -> Array:
+        """Applies a query of [..., T] values over any axes that lead the batch's."""
+        if values.ndim > self.mask.ndim:
+            return jax.vmap(functools.partial(self._each, query))(values)
+        return query(jnp.broadcast_to(values, self.mask.shape))
+
+    def _lane_labels(self, layout: Layout, y: Array) -> tuple[Array, Array]:
+        """Labels that are safe to index with, and where the given ones were out of range."""
+        y = layout.to_lanes(y)
+        safe = jnp.clip(y, 0, self.num_labels - 1)
+        return safe, layout.real & (safe != y)
+
+    @compiled
+    def _score(self, y: Array) -> Array:
+        layout, trellis = self._trellis()
+
+        def score(y: Array) -> Array:
+            labels, wrong = self._lane_labels(layout, y)
+            terms = jnp.take_along_axis(trellis.unary, labels[:, None], 1, mode="clip")[:, 0]
+            pairs = entries_at(trellis.transition, preceding(labels), labels)
+            total = layout.total(terms + jnp.where(layout.first, 0, pairs))
+            wrong, present = layout.anywhere(wrong), layout.anywhere(layout.to_lanes(y) != ABSENT)
+            return checks.poison(jnp.where(wrong & ~present, -jnp.inf, total), wrong & present)
+
+        return self._each(score, y)
+
+    @compiled
+    def _log_prob(self, y: Array) -> Array:
+        centered = self.centered()
+        return numerics.log_share(centered._score(y), centered.log_partition())
+
+    def _expected_counts(self, name: str, scores: Array) -> Array:
+        return jax.grad(lambda scores: self._replace(**{name: scores}).log_partition().sum())(
+            scores
+        )
+
+    @compiled
+    def _kl(self, other: "Chain") -> Array:
+        layout, own = self.centered()._trellis()
+        theirs = other._replace(mask=self.mask, _has_holes=self._has_holes)
+        log_norms, terms, escapes = chain_queries.kl_terms(own, theirs.centered()._trellis()[1])
+        kl = numerics.at_least_zero(layout.total(terms))
+        kl = jnp.where(layout.total(escapes) > 0, jnp.inf, kl)
+        kl = jnp.where(layout.total(log_norms) == -jnp.inf, 0, kl)
+        differs = self.lengths != other.lengths
+        return checks.poison(kl, differs | layout.anywhere(~layout.to_lanes(other.mask)))
+
+    @compiled
+    def _conditionals(self, y: Array) -> Array:
+        layout, trellis = self.centered()._trellis()
+
+        def conditionals(y: Array) -> Array:
+            labels, wrong = self._lane_labels(layout, y)
+            entering = rows_at(trellis.transition, preceding(labels))
+            leaving = rows_at(following(trellis.transition).swapaxes(1, 2), following(labels))
+            scores = trellis.unary + jnp.where(trellis.first, 0, entering)
+            scores = numerics.log_softmax(scores + jnp.where(trellis.last, 0, leaving), 1)
+            wrong = layout.spread(layout.anywhere(wrong)) & layout.real
+            return layout.from_lanes(checks.poison(scores, wrong[:, None]), 0)
+
+        return self._each(conditionals, y)
+
+    @functools.partial(jax.jit, static_argnames="shape")
+    def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        layout, trellis = self.centered()._trellis()
+        labels, log_norms = chain_paths.sample(trellis, key, math.prod(shape))
+        outputs = jax.vmap(lambda labels: _output(layout, labels, log_norms))(labels)
+        return outputs.reshape(*shape, *self.mask.shape)
+
+    @compiled
+    def _normalize_locally(self) -> Self:
+        layout, trellis = self._trellis()
+        unary = layout.from_lanes(chain_queries.locally_normalized_unary(trellis), 0)
+        return self._replace(
+            unary=unary, _start=None, _end=None, _is_centered=False, _is_local=True
+        )
+
+
+def _edge_scores(layout: Layout, scores: Array | None, where: Array) -> Array | int:
+    """Start or end scores at the positions that they attach to, as [T, L, B]."""
+    return 0 if scores is None else jnp.where(where[:, None], layout.per_lane(scores), 0)
+
+
+def _output(layout: Layout, labels: Array, terms: Array) -> Array:
+    """[T, B] labels as an output, `ABSENT` where the terms of its score do not sum to a number."""
+    exists = layout.spread(layout.total(terms) > -jnp.inf)
+    return layout.from_lanes(jnp.where(exists, labels, ABSENT), ABSENT)

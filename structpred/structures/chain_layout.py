@@ -1,0 +1,130 @@
+"""Where a batch's positions are: padding, masks with holes, and chains packed end to end."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from structpred.inference.trellis import following, preceding
+from structpred.structures.checks import is_traced
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Packing:
+    """Several examples in each row of a batch.
+
+    Attributes:
+      ids: [rows, T] integers: the example at each position, or -1 for padding. The positions of
+        one example are adjacent and in one row.
+      count: the number of examples, and so the length of each per-example result. An example
+        with no position is empty.
+    """
+
+    ids: ArrayLike
+    count: int = dataclasses.field(metadata={"static": True})
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        """Raises unless this packs positions of `shape`. Traced ids are taken on trust."""
+        if len(shape) < 2 or np.shape(self.ids) != shape:
+            raise ValueError(f"packing ids must be [rows, T] like {shape}: {np.shape(self.ids)}")
+        if is_traced(self.ids):
+            return
+        ids = np.asarray(self.ids)
+        runs = ids[(np.diff(ids, prepend=-1) != 0) & (ids >= 0)]
+        if len(shape) == 2 and (len(set(runs.tolist())) < len(runs) or (runs >= self.count).any()):
+            raise ValueError(f"packing ids must be below {self.count}, each in one unbroken run")
+
+
+class Layout:
+    """Moves values between the user's axes, [..., T, *rest], and a trellis's, [T, *rest, B].
+
+    Masked positions move to the end of their lane, where each is a chain of its own.
+    """
+
+    def __init__(self, mask: Array, has_holes: bool, packing: Packing | None) -> None:
+        self._batch, self._positions = mask.shape[:-1], mask.shape[-1]
+        self._packing = packing
+        self._order: Array | None = None
+        if has_holes:
+            self._order = jnp.argsort(~self.to_lanes(mask), axis=0, stable=True)
+        self.real = self.to_lanes(mask)
+        self.first = (jnp.arange(len(self.real)) == 0)[:, None] | ~self.real
+        self.result_shape = self._batch
+        if packing is not None:
+            groups = self._batch[:-1]
+            self.result_shape = (*groups, packing.count)
+            offsets = jnp.arange(math.prod(groups)).reshape(*groups, 1, 1) * packing.count
+            self._ids = jnp.where(self.real, self.to_lanes(packing.ids + offsets), 0)
+            self.first |= (self._ids != preceding(self._ids)) | ~preceding(self.real)
+        self.last = following(self.first)
+
+    def to_lanes(self, values: Array) -> Array:
+        """[..., T, *rest] to [T, *rest, B]."""
+        rest = values.shape[len(self._batch) + 1 :]
+        lanes = math.prod(self._batch)
+        if not self._positions:
+            return jnp.zeros((1, *rest, lanes), values.dtype)
+        values = jnp.broadcast_to(values, (*self._batch, self._positions, *rest))
+        values = values.reshape(lanes, self._positions, *rest)
+        if self._order is not None:
+            values = _permute(values, self._order)
+        return jnp.moveaxis(values, 0, -1)
+
+    def from_lanes(self, values: Array, fill: float) -> Array:
+        """[T, *rest, B] to [..., T, *rest], with `fill` at masked positions."""
+        real = jnp.expand_dims(self.real, tuple(range(1, values.ndim - 1)))
+        values = jnp.moveaxis(jnp.where(real, values, fill), -1, 0)
+        if self._order is not None:
+            values = _permute(values, jnp.argsort(self._order, axis=0))
+        return values[:, : self._positions].reshape(
+            *self._batch, self._positions, *values.shape[2:]
+        )
+
+    def per_lane(self, values: Array) -> Array:
+        """[..., *rest] to [*rest, B], or to [*rest, 1] if every example shares the values."""
+        batch, rest = values.shape[: len(self._batch)], values.shape[len(self._batch) :]
+        if math.prod(batch) != 1:
+            batch = self._batch
+        values = jnp.broadcast_to(values, (*batch, *rest)).reshape(math.prod(batch), *rest)
+        return jnp.moveaxis(values, 0, -1)
+
+    def tables(self, transition: Array) -> Array:
+        """[..., T - 1 or 1, L, L] to a trellis's tables, zeroed where nothing uses them."""
+        if transition.shape[-3] != 1:
+            transition = jnp.pad(transition, [(0, 0)] * len(self._batch) + [(1, 0), (0, 0), (0, 0)])
+        moves = self._order is not None and transition.shape[-3] != 1
+        tables = self.to_lanes(transition) if moves else self.per_lane(transition)
+        shared = tuple(axis for axis in (0, -1) if tables.shape[axis] == 1)
+        used = jnp.any(~self.first[:, None, None], shared, keepdims=True)
+        return jnp.where(used, tables, 0)
+
+    def total(self, values: Array) -> Array:
+        """Sums [T, B] values over each example's positions. A sum of `-inf` has no gradient."""
+        values = jnp.where(self.real, values, 0)
+        if self._packing is None:
+            sums = values.sum(0)
+        else:
+            sums = jnp.zeros(math.prod(self.result_shape), values.dtype).at[self._ids].add(values)
+        if jnp.issubdtype(sums.dtype, jnp.floating):
+            sums = jnp.where(sums == -jnp.inf, -jnp.inf, sums)
+        return sums.reshape(self.result_shape)
+
+    def anywhere(self, flags: Array) -> Array:
+        """Whether each example has a flag set, from [T, B]."""
+        return self.total(flags.astype(jnp.int32)) > 0
+
+    def spread(self, per_example: Array) -> Array:
+        """Gives each position, [T, B], the value of its example."""
+        flat = per_example.reshape(-1)
+        return jnp.broadcast_to(flat, self.real.shape) if self._packing is None else flat[self._ids]
+
+
+def _permute(values: Array, order: Array) -> Array:
+    """Reorders the positions of [B, T, *rest] values by a [T, B] permutation."""
+    rows = jnp.arange(len(values))[:, None]
+    return values.at[rows, order.T].get(unique_indices=True, mode="promise_in_bounds")

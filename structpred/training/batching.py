@@ -1,0 +1,171 @@
+"""Arranges sequences of any lengths into blocks of few shapes and little padding.
+
+>>> blocks = plan([2, 1, 2], positions=8)
+>>> len(blocks), blocks[0].take(np.array([10, 11, 20, 30, 31]), fill=0).tolist()[0][:6]
+(1, [10, 11, 30, 31, 20, 0])
+"""
+
+import bisect
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from structpred.structures.chain_layout import Packing
+from structpred.training.data import Batch
+
+_LANE = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """Where some sequences go in a [rows, T] array. Tokens are numbered through the whole corpus.
+
+    Attributes:
+      tokens: [rows, T]: the token at each position, or -1 for padding.
+      examples: [count]: the sequence that each of the block's results is for, or -1 for none.
+      packing: `Chain`'s argument, if rows are shared.
+      lengths: `Chain`'s argument, if each row is one sequence.
+    """
+
+    tokens: np.ndarray
+    examples: np.ndarray
+    packing: Packing | None = None
+    lengths: np.ndarray | None = None
+
+    def take(self, per_token: np.ndarray, fill: Any = 0) -> np.ndarray:
+        """[tokens, ...] values as [rows, T, ...]."""
+        result = np.full((*self.tokens.shape, *per_token.shape[1:]), fill, per_token.dtype)
+        real = self.tokens >= 0
+        result[real] = per_token[self.tokens[real]]
+        return result
+
+    def put(self, per_token: np.ndarray, values: Any) -> None:
+        """Writes [rows, T, ...] values to their tokens."""
+        real = self.tokens >= 0
+        per_token[self.tokens[real]] = np.asarray(values)[real]
+
+    def batch(self, inputs: Any, gold: Any, weights: np.ndarray | None = None) -> Batch:
+        """A batch for `sp.fit`, given one weight for each sequence of the corpus."""
+        chosen = 1.0 if weights is None else np.asarray(weights)[self.examples]
+        return Batch(inputs, gold, np.where(self.examples >= 0, chosen, 0.0), self.examples)
+
+
+def block_positions(scores_per_position: int) -> int:
+    """A block size that stays in a CPU's cache, or keeps an accelerator busy."""
+    if jax.default_backend() == "cpu":
+        return int(np.clip(2**20 // scores_per_position, 2**9, 2**14))
+    return int(np.clip(2**25 // scores_per_position, 2**9, 2**19))
+
+
+def plan(
+    lengths: Sequence[int] | np.ndarray,
+    positions: int = 2**14,
+    *,
+    pack: bool = True,
+    round_shapes: bool = False,
+) -> list[Block]:
+    """Divides sequences among blocks of about `positions` positions.
+
+    Args:
+      lengths: of each sequence.
+      positions: the size of a block. A longer sequence gets a block to itself.
+      pack: lay sequences end to end, so that nearly all blocks have one shape. Otherwise each
+        has its own row, and blocks have one shape for each power of two in length.
+      round_shapes: use powers of two, so that other corpora are likely to get the same shapes.
+    """
+    lengths = np.asarray(lengths, np.int64)
+    starts, examples = np.cumsum(lengths) - lengths, np.arange(len(lengths))
+    lane = _lane_length(lengths) if pack else -1
+    blocks = []
+    if (short := examples[lengths <= lane]).size:
+        blocks += _packed(short, starts, lengths, lane, positions, round_shapes)
+    widths = 2 ** np.ceil(np.log2(np.maximum(lengths, 8))).astype(np.int64)
+    for width in np.unique(widths[lengths > lane]):
+        group = examples[(lengths > lane) & (widths == width)]
+        width = width if round_shapes else max(1, lengths[group].max())
+        blocks += _one_per_row(group, starts, lengths, int(width), positions, round_shapes)
+    return blocks
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << max(int(least) - 1, 0).bit_length()
+
+
+def _lane_length(lengths: np.ndarray) -> int:
+    """Long enough for every sequence but outliers, each of whose shapes costs a compile."""
+    if not lengths.size:
+        return _LANE
+    limit = np.clip(16 * np.median(lengths), 4 * _LANE, 32 * _LANE)
+    return max(_LANE, _power_of_two(lengths[lengths <= limit].max(initial=0)))
+
+
+def _packed(
+    examples: np.ndarray,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    lane: int,
+    positions: int,
+    round_shapes: bool,
+) -> list[Block]:
+    # Neighbours stay in one block, since they share words and so the block's tables are small.
+    ends = np.cumsum(np.maximum(lengths[examples], 1))
+    count = -(-int(ends[-1]) // max(positions, lane))
+    count += count % 2 if count > 1 else 0
+    cuts = np.searchsorted(ends, np.arange(1, count) * ends[-1] / count)
+    groups = [group for group in np.split(examples, cuts) if group.size]
+    places = [_best_fit(lengths[group], lane) for group in groups]
+    rows = max(int(row.max()) + 1 for row, _ in places)
+    # More results than rows, so that a loss that sums by row cannot pass for one by example.
+    rows = _power_of_two(rows) if round_shapes else rows + -rows % (8 if rows > 16 else 1)
+    results = max(rows + 1, *map(len, groups))
+    results = max(_power_of_two(results), rows * lane // 2) if round_shapes else results
+    blocks = []
+    for group, (row, offset) in zip(groups, places, strict=True):
+        sizes = lengths[group]
+        owner = np.repeat(np.arange(len(group)), sizes)
+        within = np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
+        tokens, ids = np.full((rows, lane), -1), np.full((rows, lane), -1, np.int32)
+        tokens[row[owner], offset[owner] + within] = starts[group][owner] + within
+        ids[row[owner], offset[owner] + within] = owner
+        blocks.append(Block(tokens, _padded(group, results), packing=Packing(ids, results)))
+    return blocks
+
+
+def _best_fit(sizes: np.ndarray, lane: int) -> tuple[np.ndarray, np.ndarray]:
+    """A row and an offset for each size: largest first, into the fullest row with room."""
+    rows, offsets = np.zeros((2, len(sizes)), np.int64)
+    spaces: list[tuple[int, int]] = []
+    for index in np.argsort(-sizes, kind="stable").tolist():
+        size = int(sizes[index])
+        found = bisect.bisect_left(spaces, (size, 0))
+        room, row = spaces.pop(found) if found < len(spaces) else (lane, len(spaces))
+        rows[index], offsets[index] = row, lane - room
+        bisect.insort(spaces, (room - size, row))
+    return rows, offsets
+
+
+def _one_per_row(
+    examples: np.ndarray,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    width: int,
+    positions: int,
+    round_shapes: bool,
+) -> list[Block]:
+    groups = np.array_split(examples, -(-len(examples) // max(1, positions // width)))
+    rows = _power_of_two(len(groups[0])) if round_shapes else len(groups[0])
+    blocks = []
+    for group in groups:
+        members = _padded(group, rows)
+        sizes = np.where(members >= 0, lengths[members], 0).astype(np.int32)
+        within = np.arange(width)
+        tokens = np.where(within < sizes[:, None], starts[members][:, None] + within, -1)
+        blocks.append(Block(tokens, members, lengths=sizes))
+    return blocks
+
+
+def _padded(examples: np.ndarray, size: int) -> np.ndarray:
+    return np.pad(examples.astype(np.int32), (0, size - len(examples)), constant_values=-1)

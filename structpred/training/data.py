@@ -1,0 +1,134 @@
+"""The forms that training data takes, and its division into blocks and minibatches."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+PyTree = Any
+
+_BLOCK_BYTES = {"cpu": 2**22}
+_ACCELERATOR_BLOCK_BYTES = 2**26
+_RESIDENT_BYTES = 2**30
+
+
+class Batch(NamedTuple):
+    """Examples that are scored in one call. `sp.fit` never divides a Batch.
+
+    Attributes:
+      inputs: the scorer's second argument.
+      gold: the loss's second argument.
+      weights: one per example. Weight 0 leaves an example out, even if its loss is infinite.
+      ids: each example's number, for error messages. By default, its place in the data.
+    """
+
+    inputs: PyTree
+    gold: PyTree
+    weights: Any = None
+    ids: Any = None
+
+
+def as_batch(item: Any) -> Batch:
+    """Reads `(inputs, gold[, weights])`. Lists of numbers count as arrays."""
+    if isinstance(item, Batch):
+        return item
+    if not isinstance(item, tuple) or len(item) not in (2, 3):
+        raise TypeError(
+            "data must be a tuple (inputs, gold[, weights]), or a list or other re-iterable of "
+            f"such tuples; found {type(item).__name__}"
+        )
+    return Batch(*(np.asarray(x) if _is_numbers(x) else x for x in item))
+
+
+def _is_numbers(value: Any) -> bool:
+    return isinstance(value, list) and all(np.isscalar(x) for x in jax.tree.leaves(value))
+
+
+class Dataset:
+    """Training data that can be read again and again, as blocks of bounded size."""
+
+    def __init__(self, data: Any, batch_size: int | None = None) -> None:
+        if isinstance(data, Iterator):
+            raise TypeError(
+                "data is an iterator, which can be read only once; pass a list, or an object "
+                "whose __iter__ starts afresh"
+            )
+        if not isinstance(data, Iterable):
+            as_batch(data)
+        self._whole = as_batch(data) if isinstance(data, tuple) else None
+        self._count = None if self._whole is None or isinstance(data, Batch) else _count(self._whole)
+        self._batch_size = batch_size
+        if batch_size is not None and (self._count is None or batch_size < 1):
+            raise ValueError(
+                "batch_size must be positive, and needs data as one tuple (inputs, gold) in which "
+                "every array has the examples as its first axis"
+            )
+        self._blocks: Iterable[Any] = data
+        if self._whole is not None:
+            if self._count is not None:
+                self._whole = jax.device_get(self._whole)
+            self._blocks = self._divide(self._whole)
+        if isinstance(self._blocks, Sequence):
+            self._blocks = list(_resident(map(as_batch, self._blocks)))
+
+    @property
+    def is_one_step(self) -> bool:
+        """Whether a first-order optimizer takes one step per epoch, on all of the data."""
+        return self._whole is not None and self._batch_size is None
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(as_batch, self._blocks)
+
+    def minibatches(self, rng: np.random.Generator) -> Iterator[Batch]:
+        """One epoch, shuffled as far as the data's form allows."""
+        if self._whole is not None and self._count and self._batch_size:
+            return _slices(self._whole, rng.permutation(self._count), self._batch_size)
+        if isinstance(self._blocks, list):
+            return (self._blocks[i] for i in rng.permutation(len(self._blocks)))
+        return iter(self)
+
+    def _divide(self, whole: Batch) -> list[Batch]:
+        if not self._count:
+            return [whole]
+        limit = _BLOCK_BYTES.get(jax.default_backend(), _ACCELERATOR_BLOCK_BYTES)
+        blocks = max(1, -(-_size(whole) // limit))
+        size = self._batch_size or -(-self._count // blocks)
+        return list(_slices(whole, np.arange(self._count), size))
+
+
+def _count(batch: Batch) -> int | None:
+    """The number of examples, if every array has them as its first axis."""
+    sizes = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(batch)}
+    if sizes == {(0,)}:
+        raise ValueError("there is no training data")
+    return sizes.pop()[0] if len(sizes) == 1 and () not in sizes else None
+
+
+def _size(batch: Batch) -> int:
+    return sum(getattr(leaf, "nbytes", 8) for leaf in jax.tree.leaves(batch))
+
+
+def _slices(whole: Batch, order: np.ndarray, size: int) -> Iterator[Batch]:
+    """Batches of one shape: the last is filled up with repeats of weight 0."""
+    if size >= len(order):
+        yield whole
+        return
+    weights = np.ones(len(order), np.float32) if whole.weights is None else whole.weights
+    for start in range(0, len(order), size):
+        chosen = order[start : start + size]
+        ids = np.resize(chosen, size).astype(np.int32)
+        inputs, gold, kept = jax.tree.map(lambda x, ids=ids: x[ids], (*whole[:2], weights))
+        kept[len(chosen) :] = 0
+        yield Batch(inputs, gold, kept, ids)
+
+
+def _resident(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Moves batches to the device once, up to a budget; the rest travel at each use."""
+    used = 0
+    for batch in batches:
+        used += _size(batch)
+        if used <= _RESIDENT_BYTES:
+            batch = batch._replace(inputs=jax.device_put(batch.inputs))
+            batch = batch._replace(gold=jax.device_put(batch.gold))
+        yield batch

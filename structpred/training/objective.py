@@ -1,0 +1,96 @@
+"""The training objective: sum of weight * loss, + l1 * sum|w| + l2 * sum(w^2)."""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from structpred.optim import l1 as geometry
+from structpred.structures.checks import is_traced
+from structpred.training.data import Batch, PyTree, as_batch
+
+Scorer = Callable[..., Any]
+Loss = Callable[[Any, Any], Array]
+
+
+def objective(
+    scorer: Scorer,
+    params: PyTree,
+    data: Any,
+    *,
+    loss: Loss,
+    l1: float = 0.0,
+    l2: float = 0.0,
+    penalize: PyTree = None,
+    key: Array | None = None,
+) -> Array:
+    """The number that `sp.fit` minimises, as a pure function of the same arguments.
+
+    A list of batches is unrolled under `jit`, so for large data call it on one at a time.
+    """
+    batches = [data] if isinstance(data, tuple) else data
+    total = geometry.penalty(params, strengths("l1", l1, penalize, params))
+    total += l2_penalty(params, strengths("l2", l2, penalize, params))
+    for index, batch in enumerate(batches):
+        total += weighted_loss(scorer, loss, params, as_batch(batch), fold(key, index))[0]
+    return total
+
+
+def weighted_loss(
+    scorer: Scorer, loss: Loss, params: PyTree, batch: Batch, key: Array | None
+) -> tuple[Array, Array]:
+    """The batch's share of the objective, and the loss of each example."""
+    losses = jnp.asarray(loss(_score(scorer, params, batch.inputs, key), batch.gold))
+    if batch.weights is None:
+        return losses.sum(), losses
+    weights = jnp.asarray(batch.weights)
+    if losses.shape != weights.shape:
+        raise ValueError(
+            f"the loss must give one value for each example, shape {weights.shape}, "
+            f"but gave shape {losses.shape}"
+        )
+    return (weights * jnp.where(weights == 0, 0, losses)).sum(), losses
+
+
+def fold(key: Array | None, index: int) -> Array | None:
+    """A key for each block or step, if there is a key at all."""
+    return None if key is None else jax.random.fold_in(key, index)
+
+
+def strengths(name: str, strength: float, penalize: PyTree, params: PyTree) -> PyTree:
+    """The strength of a penalty on each parameter."""
+    if not is_traced(strength) and not 0 <= strength < math.inf:
+        raise ValueError(f"{name} must be a finite number, 0 or more, not {strength}")
+    try:
+        flags = geometry.per_leaf(True if penalize is None else penalize, params)
+    except ValueError as error:
+        raise ValueError(f"penalize must be a prefix of the parameters' tree: {error}") from error
+    return jax.tree.map(lambda flag: (strength * flag).astype(flag.dtype), flags)
+
+
+def l2_penalty(params: PyTree, strength: PyTree) -> Array:
+    """sum(strength * w^2)."""
+    terms = jax.tree.map(lambda w, s: jnp.sum(s * w * w), params, strength)
+    return jnp.asarray(sum(jax.tree.leaves(terms)))
+
+
+def _score(scorer: Scorer, params: PyTree, inputs: PyTree, key: Array | None) -> Any:
+    """Calls the scorer, with the key if it has a parameter named `key` or a third one."""
+    signature = inspect.signature(scorer)
+    if "key" in list(signature.parameters)[2:]:
+        return scorer(params, inputs, key=key)
+    if _accepts(signature, 3) and (key is not None or not _accepts(signature, 2)):
+        return scorer(params, inputs, key)
+    return scorer(params, inputs)
+
+
+def _accepts(signature: inspect.Signature, count: int) -> bool:
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        return False
+    return True

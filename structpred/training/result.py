@@ -1,0 +1,48 @@
+"""What `sp.fit` returns."""
+
+import enum
+from typing import Any, NamedTuple
+
+
+class Status(enum.StrEnum):
+    """Why training stopped."""
+
+    CONVERGED = "converged"
+    MAX_ITERATIONS = "max_iterations"
+    EARLY_STOPPED = "early_stopped"
+    LINE_SEARCH_FAILED = "line_search_failed"
+    DIVERGED = "diverged"
+
+
+class Record(NamedTuple):
+    """One iteration: an accepted L-BFGS step, or an epoch. Iteration 0 is the starting point."""
+
+    iteration: int
+    objective: float  # in an epoch of minibatches, the mean of their estimates
+    dev: float | None
+    passes: int  # over the training data, so far
+    seconds: float
+    kept: bool = False  # these are the returned parameters, and `objective` is exact
+
+
+class FitResult(NamedTuple):
+    """The parameters, why training stopped, and a record of each iteration."""
+
+    params: Any
+    status: Status
+    history: list[Record]
+
+    @property
+    def converged(self) -> bool:
+        """Whether the stopping rule was met."""
+        return self.status is Status.CONVERGED
+
+    @property
+    def objective(self) -> float:
+        """The training objective of `params`."""
+        return next(record.objective for record in self.history if record.kept)
+
+    @property
+    def iterations(self) -> int:
+        """How many iterations ran."""
+        return self.history[-1].iteration
