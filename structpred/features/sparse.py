@@ -19,6 +19,7 @@ from jax.typing import ArrayLike
 from structpred.features import arrays
 from structpred.features.attributes import Attributes
 from structpred.features.weight_index import WeightIndex
+from structpred.inference.numerics import unfused
 
 _UNCHECKED = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 _FUSED_GATHERS = 20
@@ -79,7 +80,7 @@ def _scan_rows(table: Array, rows: Array, values: Array | None, unroll: int) -> 
 
 @jax.custom_jvp
 def _sum_rows(table: Array, rows: Array, values: Array | None) -> Array:
-    return _scan_rows(table, rows, values, unroll=_FUSED_GATHERS)
+    return unfused(functools.partial(_scan_rows, unroll=_FUSED_GATHERS), table, rows, values)
 
 
 @functools.partial(_sum_rows.defjvp, symbolic_zeros=True)

@@ -48,12 +48,13 @@ def _rescaled_forward(trellis: Trellis) -> _Rescaled:
     weights = jnp.exp(unary - shift)
 
     def step(belief: Array, factor: Array, weight: Array, starts: Array) -> tuple[Array, tuple]:
-        incoming = jnp.where(starts, 1, push(factor, belief))
+        incoming = jnp.where(starts, 1, pull(factor, belief))
         mass = incoming * weight
         norm = jnp.maximum(mass.sum(0, keepdims=True), floor / 2)
         return mass * numerics.reciprocal(norm), (incoming, norm)
 
-    incoming, norm = scan(step, jnp.zeros_like(weights[0]), factors, weights, first)
+    # Transposed once here, since a product with a transposed operand is slower.
+    incoming, norm = scan(step, jnp.zeros_like(weights[0]), factors.swapaxes(1, 2), weights, first)
     gain = jnp.where(incoming > 0, weights * numerics.reciprocal(norm), 0)
     safe = _is_safe(*lax.stop_gradient((trellis, incoming, norm)))
     return _Rescaled(factors, column_shift, incoming, gain, numerics.log(norm) + shift, safe)
@@ -157,7 +158,7 @@ def _expected_tangents(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tup
     before, linked = preceding(belief), jnp.where(trellis.first, 0, posterior)
 
     def fast_pairs(tables: Array) -> Array:
-        return (push(forward.factors * tables, before) * linked).sum(1)
+        return (pull(forward.factors * tables, linked) * before).sum(1)
 
     def exact_pairs(tables: Array) -> Array:
         @jax.checkpoint

@@ -1,5 +1,8 @@
 """Arithmetic on log scores that keeps `-inf` exact and every derivative free of NaN."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -75,3 +78,17 @@ def for_whole_batch(holds: Array) -> Array:
 @for_whole_batch.def_vmap
 def _reduce_over_batch(size: int, batched: list[bool], holds: Array) -> tuple[Array, bool]:
     return for_whole_batch(holds.all()), False
+
+
+def unfused(function: Callable[..., Array], *operands: Any) -> Array:
+    """`function(*operands)`, computed once into memory, as is its transpose under `grad`.
+
+    XLA on CPUs would repeat a cheap producer inside each of its consumers, reading across the
+    grain if a transposition lies between. An optimization barrier does not stop that in JAX 0.10;
+    a branch does.
+    """
+    if jax.default_backend() != "cpu":
+        return function(*operands)
+    result = jax.eval_shape(function, *operands)
+    always = lax.optimization_barrier(jnp.array(True))
+    return lax.cond(always, function, lambda *_: jnp.zeros(result.shape, result.dtype), *operands)

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from structpred.optim import curvature
 from structpred.optim import l1 as geometry
@@ -37,7 +36,7 @@ class QuasiNewtonState(NamedTuple):
     accepted: Array
     optimal: Array
     failed: Array
-    gradient: Array
+    gradient: PyTree
     first_value: Array
     promise: Array  # the decrease that the gradient predicts for a full step
     step_size: Array
@@ -79,19 +78,19 @@ def _quasi_newton(l1: PyTree | None, memory: int) -> optax.GradientTransformatio
         raise ValueError(f"memory must be at least 1, not {memory}")
 
     def init(params: PyTree) -> QuasiNewtonState:
-        flat = _flat(params)
+        dtype = jnp.result_type(jnp.float32, *jax.tree.leaves(params))
         return QuasiNewtonState(
             params=jax.tree.map(jnp.array, params),
-            value=jnp.full((), jnp.inf, flat.dtype),
+            value=jnp.full((), jnp.inf, dtype),
             accepted=jnp.array(False),
             optimal=jnp.array(False),
             failed=jnp.array(False),
-            gradient=jnp.zeros_like(flat),
-            first_value=jnp.zeros((), flat.dtype),
-            promise=jnp.zeros((), flat.dtype),
-            step_size=jnp.ones((), flat.dtype),
+            gradient=optax.tree.zeros_like(params, dtype),
+            first_value=jnp.zeros((), dtype),
+            promise=jnp.zeros((), dtype),
+            step_size=jnp.ones((), dtype),
             rejections=jnp.zeros((), jnp.int32),
-            curvature=curvature.empty(memory, flat),
+            curvature=curvature.empty(memory, params, dtype),
             l1=None if l1 is None else L1State(geometry.per_leaf(l1, params)),
         )
 
@@ -103,55 +102,55 @@ def _quasi_newton(l1: PyTree | None, memory: int) -> optax.GradientTransformatio
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-def _flat(tree: PyTree) -> Array:
-    flat = ravel_pytree(tree)[0]
-    return flat.astype(jnp.promote_types(flat.dtype, jnp.float32))
-
-
 @jax.jit
 def _update(
-    gradients: PyTree, state: QuasiNewtonState, params: PyTree, value: Array
+    gradient: PyTree, state: QuasiNewtonState, params: PyTree, value: Array
 ) -> tuple[PyTree, QuasiNewtonState]:
-    tried, gradient, base = _flat(params), _flat(gradients), _flat(state.params)
-    value = jnp.asarray(value, tried.dtype)
-    strength = None
-    if state.l1 is not None:
-        value += geometry.penalty(params, state.l1.strength)
-        strength = _flat(
-            jax.tree.map(lambda s, w: jnp.broadcast_to(s, w.shape), state.l1.strength, params)
+    dtype, is_first = state.value.dtype, state.value == jnp.inf
+    tried, gradient, base = optax.tree.cast((params, gradient, state.params), dtype)
+    value, l1 = jnp.asarray(value, dtype), state.l1
+
+    def slope_at(point: PyTree, gradient: PyTree) -> PyTree:
+        if l1 is None:
+            return gradient
+        return jax.tree.map(geometry.pseudo_gradient, point, gradient, l1.strength)
+
+    step, change = optax.tree.sub(tried, base), optax.tree.sub(gradient, state.gradient)
+    if l1 is not None:
+        value += geometry.penalty(tried, l1.strength)
+        change = jax.tree.map(
+            lambda y, s, strength: jnp.where((s == 0) & (strength > 0), 0, y),
+            change,
+            step,
+            l1.strength,
         )
+    state = _judge(state, value, _dot(slope_at(base, state.gradient), step), _dot(change, step))
 
-    def slope_at(point: Array, gradient: Array) -> Array:
-        return gradient if strength is None else geometry.pseudo_gradient(point, gradient, strength)
-
-    step, change = tried - base, gradient - state.gradient
-    old_slope = slope_at(base, state.gradient)
-    is_first = state.value == jnp.inf
-    state = _judge(state, value, (old_slope * step).sum(), (change * step).sum())
-
-    base = jnp.where(state.accepted, tried, base)
-    gradient = jnp.where(state.accepted, gradient, state.gradient)
+    base = optax.tree.where(state.accepted, tried, base)
+    gradient = optax.tree.where(state.accepted, gradient, state.gradient)
     slope = slope_at(base, gradient)
-    if strength is not None:
-        change = jnp.where((step == 0) & (strength > 0), 0, change)
-    steepness = jnp.linalg.norm(slope)
-    known = state.curvature._replace(
-        scale=jnp.where(is_first, 1 / jnp.where(steepness > 0, steepness, 1), state.curvature.scale)
-    )
-    known, newton = curvature.learn_and_apply(known, step, change, state.accepted & ~is_first, slope)
+    steepness = jnp.sqrt(_dot(slope, slope))
+    first_scale = 1 / jnp.where(steepness > 0, steepness, 1)
+    known = state.curvature._replace(scale=jnp.where(is_first, first_scale, state.curvature.scale))
+    learns = state.accepted & ~is_first
+    known, newton = curvature.learn_and_apply(known, step, change, learns, slope)
     optimal = state.optimal | (state.accepted & (steepness == 0))
 
-    trial = base - jnp.where(optimal | state.failed, 0, state.step_size * newton)
-    if strength is not None:
-        trial = geometry.keep_orthant(trial, base, slope, strength)
-    flat, unravel = ravel_pytree(params)
-    return unravel((trial - tried).astype(flat.dtype)), state._replace(
-        params=unravel(base.astype(flat.dtype)),
+    trial = optax.tree.add_scale(base, -state.step_size, newton)
+    if l1 is not None:
+        trial = jax.tree.map(geometry.keep_orthant, trial, base, slope, l1.strength)
+    trial = optax.tree.where(optimal | state.failed, base, trial)
+    return optax.tree.cast_like(optax.tree.sub(trial, tried), params), state._replace(
+        params=optax.tree.cast_like(base, params),
         gradient=gradient,
-        promise=(slope * newton).sum(),
+        promise=_dot(slope, newton),
         curvature=known,
         optimal=optimal,
     )
+
+
+def _dot(left: PyTree, right: PyTree) -> Array:
+    return jax.tree.reduce(jnp.add, jax.tree.map(lambda a, b: jnp.sum(a * b), left, right))
 
 
 def _judge(state: QuasiNewtonState, value: Array, linear: Array, curve: Array) -> QuasiNewtonState:

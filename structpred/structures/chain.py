@@ -373,12 +373,16 @@ class Chain:
 
     @compiled
     def _score(self, y: Array) -> Array:
-        layout, trellis = self._trellis()
+        layout = self._layout()
 
         def score(y: Array) -> Array:
             labels, wrong = self._lane_labels(layout, y)
-            terms = jnp.take_along_axis(trellis.unary, labels[:, None], 1, mode="clip")[:, 0]
-            pairs = entries_at(trellis.transition, preceding(labels), labels)
+            chosen = jnp.clip(y, 0, self.num_labels - 1)[..., None]
+            terms = layout.to_lanes(jnp.take_along_axis(self.unary, chosen, -1, mode="clip")[..., 0])
+            for edge, where in (self._start, layout.first), (self._end, layout.last):
+                if edge is not None:
+                    terms += jnp.where(where, jnp.take_along_axis(layout.per_lane(edge), labels, 0), 0)
+            pairs = entries_at(layout.tables(self._transition), preceding(labels), labels)
             total = layout.total(terms + jnp.where(layout.first, 0, pairs))
             wrong, present = layout.anywhere(wrong), layout.anywhere(layout.to_lanes(y) != ABSENT)
             return checks.poison(jnp.where(wrong & ~present, -jnp.inf, total), wrong & present)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from structpred.inference.numerics import unfused
 from structpred.inference.trellis import following, preceding
 from structpred.structures.checks import is_traced
 
@@ -73,7 +74,11 @@ class Layout:
         values = values.reshape(lanes, self._positions, *rest)
         if self._order is not None:
             values = _permute(values, self._order)
-        return jnp.moveaxis(values, 0, -1)
+        if not rest:
+            return values.T
+        # Flat, or XLA would pick a memory order that leaves the moving to each consumer.
+        flat = unfused(lambda values: jnp.moveaxis(values, 0, -1).reshape(-1), values)
+        return flat.reshape(self._positions, *rest, lanes)
 
     def from_lanes(self, values: Array, fill: float) -> Array:
         """[T, *rest, B] to [..., T, *rest], with `fill` at masked positions."""
