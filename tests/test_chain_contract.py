@@ -170,9 +170,7 @@ def _outputs(d, y):
 def test_argmax_and_top_k(form, dtype, seed, scale, forbidden):
     case = Case(form, dtype, seed, scale, forbidden)
     best, outputs, scores, rescored = case.run(_outputs)
-    case.check(
-        scores.T, lambda o, y: np.sort(np.append(o.scores, [-np.inf] * K))[::-1][:K]
-    )
+    case.check(scores.T, lambda o, y: np.sort(np.append(o.scores, [-np.inf] * K))[::-1][:K])
     for b, oracle in enumerate(case.oracles):
         order = np.argsort(-oracle.scores)[:K]
         order = order[oracle.scores[order] > -np.inf]

@@ -16,7 +16,7 @@ def intern(items: Sequence[_Item]) -> tuple[list[_Item], np.ndarray]:
 
 
 def distinct(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
-    """`np.unique(keys, return_inverse=True)` for keys below `bound`, without a sort if it is low."""
+    """`np.unique(keys, return_inverse=True)` for keys below `bound`; no sort if that is low."""
     if bound > 16 * len(keys):
         return np.unique(keys, return_inverse=True)
     seen = np.zeros(bound, bool)

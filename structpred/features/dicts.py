@@ -31,10 +31,14 @@ class FeatureDicts:
 
     on_pairs: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        if isinstance(self.on_pairs, str):
+            raise TypeError(f"on_pairs is a list of keys, such as [{self.on_pairs!r}]")
+
     def __call__(self, sequences: Sequence[Any]) -> Features:
         if not self.on_pairs:
             return _features(sequences, sequences, None)
-        keys = {self.on_pairs} if isinstance(self.on_pairs, str) else set(self.on_pairs)
+        keys = set(self.on_pairs)
 
         def select(wanted: bool) -> Iterable[Iterable[Any]]:
             return ((_select(token, keys, wanted) for token in tokens) for tokens in sequences)

@@ -143,6 +143,30 @@ class LinearScorer:
             params[f"{kind}_dense"][: len(dense), moved[kind]] = dense
         return scorer, params
 
+    def strongest(
+        self, params: Params, count: int, transitions: bool
+    ) -> list[tuple[float, str | None, int, bool]]:
+        """The largest weights: each one's value, attribute, cell, and whether that is a pair."""
+
+        def largest(name: str) -> list[tuple[int, float]]:
+            values = np.ravel(params[name])
+            order = np.argsort(-np.abs(values), kind="stable")[:count]
+            return [(i, float(values[i])) for i in order.tolist() if values[i]]
+
+        if transitions:
+            return [
+                (w, None, int(self.transition_cells[i]), True) for i, w in largest("transition")
+            ]
+        found: list[tuple[float, str | None, int, bool]] = []
+        for kind, index in self.indexes.items():
+            owners, on_pair = index.owners, kind == "pair"
+            rows = [f"{name}[{i}]" for name, size in index.dense.items() for i in range(size)]
+            for i, w in largest(kind):
+                found.append((w, index.names[owners[i]], int(index.cells[i]), on_pair))
+            for i, w in largest(f"{kind}_dense"):
+                found.append((w, rows[i // index.width], i % index.width, on_pair))
+        return sorted(found, key=lambda weight: -abs(weight[0]))[:count]
+
     def encode(
         self, features: Features, blocks: Sequence[Placement], *, round_shapes: bool = False
     ) -> list[ChainInputs]:
@@ -153,8 +177,8 @@ class LinearScorer:
         if self.has_pairs:
             pair = sparse.encode(self.pair, features.pair, tokens, round_shapes)
         return [
-            ChainInputs(*encoded, block.packing, block.lengths, block.tokens >= 0)
-            for block, *encoded in zip(blocks, unary, pair, strict=True)
+            ChainInputs(on_labels, on_pairs, block.packing, block.lengths, block.tokens >= 0)
+            for block, on_labels, on_pairs in zip(blocks, unary, pair, strict=True)
         ]
 
     def __call__(self, params: Params, inputs: ChainInputs) -> Chain:

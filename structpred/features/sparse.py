@@ -7,7 +7,7 @@ cost follows the block, not the vocabulary.
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from structpred.features.attributes import Attributes
 from structpred.features.weight_index import WeightIndex
 from structpred.inference.numerics import unfused
 
-_UNCHECKED = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+_UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 _FUSED_GATHERS = 20
 
 

@@ -144,8 +144,8 @@ class Template:
         unary = [line for line in self._lines if line.literals[0][0] == "U"]
         bigram = [line for line in self._lines if line.literals[0][0] == "B"]
         pair = [line for line in bigram if line.macros]
-        transitions = "all" if len(pair) < len(bigram) else "none"
-        return Features(table.lengths, reader.expand(unary), reader.expand(pair), transitions)
+        attributes = reader.expand(unary), reader.expand(pair)
+        return Features(table.lengths, *attributes, "all" if len(pair) < len(bigram) else "none")
 
 
 class _Reader:

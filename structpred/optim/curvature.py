@@ -71,7 +71,9 @@ def learn_and_apply(
 
 def _inner_products(pairs: PyTree, vector: PyTree) -> Array:
     """[slots, 2]: with each s and each y."""
-    parts = jax.tree.map(lambda rows, v: jnp.dot(rows, v.ravel(), precision="highest"), pairs, vector)
+    parts = jax.tree.map(
+        lambda rows, v: jnp.dot(rows, v.ravel(), precision="highest"), pairs, vector
+    )
     return jax.tree.reduce(jnp.add, parts).reshape(-1, 2)
 
 

@@ -378,10 +378,14 @@ class Chain:
         def score(y: Array) -> Array:
             labels, wrong = self._lane_labels(layout, y)
             chosen = jnp.clip(y, 0, self.num_labels - 1)[..., None]
-            terms = layout.to_lanes(jnp.take_along_axis(self.unary, chosen, -1, mode="clip")[..., 0])
+            terms = layout.to_lanes(
+                jnp.take_along_axis(self.unary, chosen, -1, mode="clip")[..., 0]
+            )
             for edge, where in (self._start, layout.first), (self._end, layout.last):
                 if edge is not None:
-                    terms += jnp.where(where, jnp.take_along_axis(layout.per_lane(edge), labels, 0), 0)
+                    terms += jnp.where(
+                        where, jnp.take_along_axis(layout.per_lane(edge), labels, 0), 0
+                    )
             pairs = entries_at(layout.tables(self._transition), preceding(labels), labels)
             total = layout.total(terms + jnp.where(layout.first, 0, pairs))
             wrong, present = layout.anywhere(wrong), layout.anywhere(layout.to_lanes(y) != ABSENT)

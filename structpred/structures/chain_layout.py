@@ -60,7 +60,7 @@ class Layout:
             groups = self._batch[:-1]
             self.result_shape = (*groups, packing.count)
             offsets = jnp.arange(math.prod(groups)).reshape(*groups, 1, 1) * packing.count
-            self._ids = jnp.where(self.real, self.to_lanes(packing.ids + offsets), 0)
+            self._ids = jnp.where(self.real, self.to_lanes(offsets + packing.ids), 0)
             self.first |= (self._ids != preceding(self._ids)) | ~preceding(self.real)
         self.last = following(self.first)
 

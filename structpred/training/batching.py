@@ -42,15 +42,21 @@ class Block:
         result[real] = per_token[self.tokens[real]]
         return result
 
-    def put(self, per_token: np.ndarray, values: Any) -> None:
-        """Writes [rows, T, ...] values to their tokens."""
-        real = self.tokens >= 0
-        per_token[self.tokens[real]] = np.asarray(values)[real]
-
     def batch(self, inputs: Any, gold: Any, weights: np.ndarray | None = None) -> Batch:
         """A batch for `sp.fit`, given one weight for each sequence of the corpus."""
         chosen = 1.0 if weights is None else np.asarray(weights)[self.examples]
         return Batch(inputs, gold, np.where(self.examples >= 0, chosen, 0.0), self.examples)
+
+
+def collect(blocks: Sequence[Block], values: Sequence[Any]) -> np.ndarray:
+    """The inverse of `Block.take`: [rows, T, ...] values for each block as [tokens, ...]."""
+    if not blocks:
+        return np.zeros(0, np.int32)
+    real = [block.tokens >= 0 for block in blocks]
+    found = np.concatenate([np.asarray(v)[r] for v, r in zip(values, real, strict=True)])
+    result = np.empty_like(found)
+    result[np.concatenate([b.tokens[r] for b, r in zip(blocks, real, strict=True)])] = found
+    return result
 
 
 def block_positions(scores_per_position: int) -> int:

@@ -57,7 +57,9 @@ class Dataset:
         if not isinstance(data, Iterable):
             as_batch(data)
         self._whole = as_batch(data) if isinstance(data, tuple) else None
-        self._count = None if self._whole is None or isinstance(data, Batch) else _count(self._whole)
+        self._count = (
+            None if self._whole is None or isinstance(data, Batch) else _count(self._whole)
+        )
         self._batch_size = batch_size
         if batch_size is not None and (self._count is None or batch_size < 1):
             raise ValueError(

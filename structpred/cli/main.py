@@ -1,0 +1,51 @@
+"""Chooses the subcommand, and turns failures into one line and an exit status."""
+
+import importlib
+import os
+import sys
+
+import structpred
+from structpred.cli import options
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Runs the command. The status is 1 for bad input, 2 for a bad command line."""
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        _dispatch(command, rest)
+        sys.stdout.flush()
+    except options.UsageError as error:
+        topic = f" {command}" if command in options.COMMANDS else ""
+        return _fail(f"{error} (see `structpred{topic} --help`)", 2)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except ValueError as error:
+        return _fail(str(error))
+    except MemoryError:
+        return _fail("out of memory")
+    except KeyboardInterrupt:
+        return _fail("interrupted", 130)
+    return 0
+
+
+def _dispatch(command: str, rest: list[str]) -> None:
+    if command in ("--help", "-h", "help"):
+        print(options.overview())
+    elif command == "--version":
+        print(f"structpred {structpred.__version__}")
+    elif command not in options.COMMANDS:
+        raise options.UsageError(f"unknown command {command!r}")
+    elif {"--help", "-h"} & set(rest):
+        print(options.usage(command))
+    else:
+        values = options.parse(command, rest)
+        importlib.import_module(f"structpred.cli.{command}").run(values)
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print("structpred:", " ".join(message.splitlines()), file=sys.stderr)
+    return status

@@ -1,0 +1,18 @@
+"""Plain-text tables."""
+
+from collections.abc import Iterable, Sequence
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> str:
+    """Columns as wide as their content; `align` has a `<` or `>` for each."""
+    cells = [list(header), *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, align, widths, strict=True)).rstrip()
+        for row in cells
+    )
+
+
+def printable(value: object) -> str:
+    """Escapes the control characters that a token might hold, so that a terminal shows them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))

@@ -1,0 +1,192 @@
+"""Labelled sequences in columns or CoNLL-U, read so that they can be written back."""
+
+import dataclasses
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from structpred.features.template import Columns
+from structpred.io import files
+
+FORMATS = ("columns", "conllu")
+CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+
+# Only these separate fields. `str.split` would also break a token at U+00A0 or U+2028.
+_BLANK = " \t"
+_DOCUMENT_MARKER = "-DOCSTART-"
+_NOT_A_WORD = re.compile(r"\d+[-.]\d+")
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """The tokens of a file, and the lines they came from.
+
+    Attributes:
+      name: of the file, for messages.
+      format: "columns" or "conllu".
+      columns: the fields of the tokens.
+      lines: all lines of the file.
+      token_lines: for each token, its index in `lines`.
+    """
+
+    name: str
+    format: str
+    columns: Columns
+    lines: list[str]
+    token_lines: list[int]
+
+    @property
+    def width(self) -> int:
+        """The number of fields of a token."""
+        return len(self.columns.fields)
+
+    def place(self, token: int) -> str:
+        """`file:line` of a token."""
+        return f"{self.name}:{self.token_lines[token] + 1}"
+
+    def column_number(self, column: int | str | None) -> int:
+        """Resolves a number (from 0, or from the end if negative) or a CoNLL-U field name.
+
+        None means the usual place of the label: the last column, or UPOS.
+        """
+        if column is None:
+            column = "upos" if self.format == "conllu" else -1
+        if self.format == "conllu" and str(column).lower() in CONLLU_FIELDS:
+            return CONLLU_FIELDS.index(str(column).lower())
+        if not re.fullmatch(r"-?\d+", str(column)) or not -self.width <= int(column) < self.width:
+            names = f" ({', '.join(CONLLU_FIELDS)})" if self.format == "conllu" else ""
+            raise ValueError(
+                f"{self.place(0)}: there is no column {column}, only 0..{self.width - 1}{names}"
+            )
+        return int(column) % self.width
+
+    def with_labels(self, labels: Sequence[str], column: int) -> str:
+        """The file with a label for each token: in `column` for CoNLL-U, else as a last field."""
+        lines = self.lines.copy()
+        for index, label in zip(self.token_lines, labels, strict=True):
+            if self.format == "conllu":
+                fields = lines[index].split("\t")
+                fields[column] = label
+                lines[index] = "\t".join(fields)
+            else:
+                lines[index] = _append(lines[index], label)
+        if self.format == "columns":
+            # Scorers want as many fields on a marker line as on the others.
+            lines = [_append(line, "O") if _is_marker(line) else line for line in lines]
+        text = "\n".join(line if line.strip(_BLANK) else "" for line in lines)
+        if self.format == "conllu" and labels:
+            return text.rstrip("\n") + "\n\n"
+        return text + "\n" if text and not text.endswith("\n") else text
+
+
+def _append(line: str, field: str) -> str:
+    line = line.rstrip(_BLANK)
+    return line + (" " if " " in line and "\t" not in line and " " not in field else "\t") + field
+
+
+def _is_marker(line: str) -> bool:
+    return _DOCUMENT_MARKER in line and _split_at_blanks(line)[0] == _DOCUMENT_MARKER
+
+
+def format_of(path: files.PathLike) -> str | None:
+    """The format that a file's extension names, if any."""
+    return "conllu" if str(path).lower().removesuffix(".gz").endswith(".conllu") else None
+
+
+def read_corpus(
+    path: files.PathLike,
+    format: str | None = None,
+    encoding: str = "utf-8",
+    *,
+    widths: Collection[int] = (),
+) -> Corpus:
+    """Reads one token per line, with blank lines between sequences.
+
+    Args:
+      path: a file, which may be gzipped, or `-` for standard input.
+      format: "columns" or "conllu"; by default as the extension says, else columns.
+      encoding: of the text.
+      widths: for columns, the numbers of fields to accept; by default any.
+
+    Raises:
+      ValueError: naming the file, the line and the cause.
+    """
+    format = format or format_of(path) or "columns"
+    if format not in FORMATS:
+        raise ValueError(f"unknown format {format!r}; there are {', '.join(FORMATS)}")
+    name, lines = files.display_name(path), files.read_text(path, encoding).split("\n")
+    if format == "conllu":
+        token_lines, rows, starts = _conllu(name, lines)
+    else:
+        token_lines, rows, starts = _columns(name, lines, widths)
+    columns = Columns(list(zip(*rows, strict=True)), np.diff([*starts, len(rows)]))
+    return Corpus(name, format, columns, lines, token_lines)
+
+
+def _split_at_blanks(line: str) -> tuple[str, ...]:
+    fields = line.replace("\t", " ").split(" ")
+    return tuple(filter(None, fields) if "" in fields else fields)
+
+
+def _split_at_tabs(line: str) -> tuple[str, ...]:
+    return tuple(field.strip(" ") for field in line.rstrip(_BLANK).split("\t"))
+
+
+def _columns(
+    name: str, lines: list[str], widths: Collection[int]
+) -> tuple[list[int], list[tuple[str, ...]], Sequence[int]]:
+    token_lines = [i for i, line in enumerate(lines) if line.strip(_BLANK) and not _is_marker(line)]
+    starts = np.flatnonzero(np.diff(token_lines, prepend=-2) > 1).tolist()
+    complaints = []
+    # Fields may hold spaces only if tabs alone divide every line evenly.
+    for split in _split_at_blanks, _split_at_tabs:
+        rows = [split(lines[i]) for i in token_lines]
+        counts = np.fromiter(map(len, rows), int, len(rows))
+        usual = int(np.bincount(counts, minlength=1).argmax())
+        if split is _split_at_tabs and usual < 2:
+            break
+        odd = np.flatnonzero(counts != usual)
+        if odd.size:
+            fault = odd[0], f"{_fields(counts[odd[0]])}, but other lines have {usual}"
+        elif rows and widths and usual not in widths:
+            fault = 0, f"{_fields(usual)}, but expected {' or '.join(map(str, sorted(widths)))}"
+        else:
+            return token_lines, rows, starts
+        complaints.append((odd.size, *fault))
+    _, token, cause = min(complaints)
+    line = lines[token_lines[token]]
+    hint = " (for CoNLL-U, give --format=conllu)" if line.startswith("# ") and usual == 10 else ""
+    raise ValueError(f"{name}:{token_lines[token] + 1}: {cause}: {line[:60]!r}{hint}")
+
+
+def _fields(count: int) -> str:
+    return "1 field" if count == 1 else f"{count} fields"
+
+
+def _conllu(name: str, lines: list[str]) -> tuple[list[int], list[tuple[str, ...]], Sequence[int]]:
+    token_lines: list[int] = []
+    rows: list[tuple[str, ...]] = []
+    starts, words = [], 0
+    for index, line in enumerate(lines):
+        if not line.strip(_BLANK):
+            words = 0
+        elif not line.startswith("#"):
+            fields = _split_at_tabs(line)
+            if len(fields) != len(CONLLU_FIELDS):
+                raise ValueError(
+                    f"{name}:{index + 1}: {_fields(len(fields))}, but CoNLL-U has 10, "
+                    f"separated by tabs: {line[:60]!r}"
+                )
+            if fields[0] == str(words + 1):
+                if not words:
+                    starts.append(len(rows))
+                words += 1
+                rows.append(fields)
+                token_lines.append(index)
+            elif not _NOT_A_WORD.fullmatch(fields[0]):
+                hint = "; is a blank line missing before it?" if fields[0] == "1" else ""
+                raise ValueError(
+                    f"{name}:{index + 1}: ID {fields[0][:20]!r} where {words + 1} is due{hint}"
+                )
+    return token_lines, rows, starts

@@ -1,0 +1,1 @@
+"""Whole jobs: features, a structure, a loss and a metric put together."""

@@ -1,0 +1,66 @@
+"""The generative baseline: an HMM estimated by counting, stated as weights of a linear scorer.
+
+Each label emits a token's attributes independently, from one distribution with Witten-Bell
+smoothing: the share left for attributes it was never seen with grows with how many it was.
+Transitions, starts and ends have add-one smoothing. The chain's score is then log p(x, y).
+"""
+
+import dataclasses
+
+import numpy as np
+
+from structpred.features import Features, LinearScorer
+from structpred.features.scorer import Params
+
+_BLOCKS = ("each attribute", "start", "end")
+
+
+def with_hmm_terms(features: Features) -> Features:
+    """Adds what an HMM scores besides the attributes it knows: how many there are, and the ends."""
+    unary = features.unary
+    if unary.dense or features.pair.names or features.pair.dense:
+        raise ValueError("an HMM emits counted attributes: no vectors, and no features on pairs")
+    if unary.values is not None and (unary.values < 0).any():
+        raise ValueError("an HMM counts attributes, so their values cannot be negative")
+    first = features.is_first
+    amount = np.bincount(unary.per_entry(np.arange(len(first))), unary.values, len(first))
+    columns = (x[:, None].astype(np.float32) for x in (amount, first, np.roll(first, -1)))
+    unary = dataclasses.replace(unary, dense=dict(zip(_BLOCKS, columns, strict=True)))
+    return dataclasses.replace(features, unary=unary, transitions="all")
+
+
+def estimate(
+    scorer: LinearScorer, features: Features, gold: np.ndarray, weights: np.ndarray
+) -> Params:
+    """The parameters, from features with HMM terms, and each token's label and weight."""
+    labels, index, unary = scorer.num_labels, scorer.unary, features.unary
+    attribute, emitter = index.find(unary.names)[unary.ids], unary.per_entry(gold)
+    amount = unary.per_entry(weights) * (1 if unary.values is None else unary.values)
+    kept = attribute >= 0
+    weight_keys = index.owners * labels + index.cells
+    slot = np.searchsorted(weight_keys, attribute[kept].astype(np.int64) * labels + emitter[kept])
+    counts = np.bincount(slot, amount[kept], len(weight_keys))
+
+    kinds = np.bincount(index.cells, counts > 0, labels)
+    # Attributes below the count cut-off are emitted as unseen ones.
+    reserved = np.maximum(kinds, 1) + np.bincount(emitter[~kept], amount[~kept], labels)
+    total = np.bincount(index.cells, counts, labels) + reserved
+    # One further attribute stands for all that training never showed.
+    unseen = reserved / total / (len(index.names) + 1 - kinds)
+    emission = np.where(counts > 0, counts / total[index.cells], unseen[index.cells])
+
+    first = features.is_first
+    last = np.roll(first, -1)
+    starts = 1 + np.bincount(gold[first], weights[first], labels)
+    # Column L is the end of the sequence.
+    successor = np.where(last, labels, np.roll(gold, -1))
+    steps = 1 + np.bincount(gold * (labels + 1) + successor, weights, labels * (labels + 1))
+    table = steps.reshape(labels, -1) / steps.reshape(labels, -1).sum(1, keepdims=True)
+    probabilities = {
+        "unary": emission / unseen[index.cells],
+        "unary_dense": np.stack([unseen, starts / starts.sum(), table[:, labels]]),
+        "transition": table[:, :labels].reshape(-1),
+    }
+    return scorer.zeros() | {
+        name: np.log(p).astype(np.float32) for name, p in probabilities.items()
+    }

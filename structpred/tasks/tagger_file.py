@@ -1,0 +1,94 @@
+"""A tagger's attributes as a model file, and back."""
+
+from typing import Any
+
+import numpy as np
+
+from structpred.features import Extractor, FeatureDicts, LinearScorer, Template
+from structpred.features.weight_index import WeightIndex
+from structpred.io import model_file
+from structpred.io.files import PathLike
+from structpred.tasks import labels as label_sets
+from structpred.tasks import objectives
+
+_PLAIN = ("labels", "objective", "scheme", "notes")
+
+
+def write(path: PathLike, tagger: dict[str, Any]) -> None:
+    """Saves the fields of a Tagger."""
+    scorer: LinearScorer = tagger["scorer"]
+    description = {name: tagger[name] for name in _PLAIN}
+    description["features"] = _describe(tagger["features"])
+    arrays = {f"weights.{name}": weights for name, weights in tagger["params"].items()}
+    arrays["transition.cells"] = scorer.transition_cells
+    for kind, index in scorer.indexes.items():
+        description[kind] = {"names": index.names, "dense": list(index.dense.items())}
+        arrays |= {f"{kind}.offsets": index.offsets, f"{kind}.cells": index.cells}
+    model_file.write(path, "tagger", description, arrays)
+
+
+def _describe(features: Extractor) -> dict[str, Any]:
+    if type(features) is Template:
+        return {"kind": "template", "text": features.text}
+    if type(features) is FeatureDicts:
+        return {"kind": "dicts", "on_pairs": list(features.on_pairs)}
+    return {"kind": "python"}
+
+
+def read(path: PathLike, features: Extractor | None) -> dict[str, Any]:
+    """The fields of a Tagger."""
+    description, arrays = model_file.read(path, "tagger")
+    try:
+        fields = {name: description[name] for name in _PLAIN}
+        fields["scorer"] = scorer = _scorer(description, arrays)
+        fields["params"] = {name: arrays[f"weights.{name}"] for name in scorer.zeros()}
+        _check(fields)
+        features = features or _features(description["features"])
+    except (KeyError, TypeError, ValueError, IndexError) as error:
+        raise ValueError(f"{path}: the model file is damaged: {error}") from None
+    if features is None:
+        raise ValueError(
+            f"{path}: the model's features are Python functions, which a file cannot hold; "
+            "give them again, as in sp.Tagger.load(path, features=...)"
+        )
+    return fields | {"features": features}
+
+
+def _features(described: dict[str, Any]) -> Extractor | None:
+    if described["kind"] == "template":
+        return Template(described["text"], "the model's template")
+    return FeatureDicts(described["on_pairs"]) if described["kind"] == "dicts" else None
+
+
+def _scorer(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> LinearScorer:
+    count = len(description["labels"])
+    unary, pair = (
+        WeightIndex(
+            width,
+            description[kind]["names"],
+            arrays[f"{kind}.offsets"],
+            arrays[f"{kind}.cells"],
+            dict(description[kind]["dense"]),
+        )
+        for kind, width in (("unary", count), ("pair", count**2))
+    )
+    return LinearScorer(count, unary, pair, arrays["transition.cells"])
+
+
+def _check(fields: dict[str, Any]) -> None:
+    """The scorer indexes without bounds checks, so its tables must be consistent."""
+    scorer: LinearScorer = fields["scorer"]
+    cells = [(scorer.transition_cells, scorer.pair.width)]
+    sound = [fields["params"][name].shape == zeros.shape for name, zeros in scorer.zeros().items()]
+    for index in scorer.indexes.values():
+        cells.append((index.cells, index.width))
+        sound.append(index.offsets.shape == (len(index.names) + 1,))
+        sound.append(index.offsets[0] == 0 and index.offsets[-1] == len(index.cells))
+        sound.append(bool((np.diff(index.offsets) >= 0).all()))
+    sound += [bool(((values >= 0) & (values < width)).all()) for values, width in cells]
+    sound += [
+        fields["objective"] in objectives.NAMES,
+        fields["scheme"] in (None, *label_sets.SCHEMES),
+    ]
+    if not all(sound):
+        raise ValueError("its tables do not fit together")
