@@ -8,6 +8,8 @@ import pytest
 
 # Worker processes share one GPU, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# The suite's time goes on compiling tiny programs, which LLVM need not make fast.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -4,11 +4,16 @@ from collections.abc import Sequence
 
 from structpred.features.template import Template
 
-# Each term is view[row]; w stands for the word column and c for one of the others.
+# A term is view[row] of the word column, or c[row] of one of the other columns.
 _WORD = """
-x[0] lower[-2] lower[-1] lower[0] lower[1] lower[2] lower[-1]/lower[0] lower[0]/lower[1]
-prefix1[0] prefix2[0] prefix3[0] prefix4[0] suffix1[0] suffix2[0] suffix3[0] suffix4[0]
-shape[0] brief[-1] brief[0] brief[1] suffix3[-1] suffix3[1]
+x[0] lower[-2] lower[-1] lower[0] lower[1] lower[2]
+lower[-1]/lower[0] lower[0]/lower[1] lower[-1]/lower[1]
+prefix1[0] prefix2[0] prefix3[0] prefix4[0] prefix5[0]
+suffix1[0] suffix2[0] suffix3[0] suffix4[0] suffix5[0]
+suffix1[-1] suffix2[-1] suffix3[-1] suffix1[1] suffix2[1] suffix3[1]
+shape[0] brief[-1] brief[0] brief[1] brief[-1]/brief[0] brief[0]/brief[1] brief[0]/suffix2[0]
+lower[-1]/suffix2[0] suffix2[0]/lower[1] suffix2[-1]/lower[0] lower[0]/suffix2[1]
+brief[-1]/lower[0] lower[0]/brief[1]
 """
 _OTHER = """
 c[-2] c[-1] c[0] c[1] c[2] c[-2]/c[-1] c[-1]/c[0] c[0]/c[1] c[1]/c[2]

@@ -23,7 +23,7 @@ _LOSSES: dict[str, Any] = {
     "hinge": losses.hinge,
 }
 NAMES = (*_LOSSES, "hmm")
-_LEARNING_RATE = 0.1
+_LEARNING_RATE = 0.05
 
 
 def default_l2(objective: str) -> float:

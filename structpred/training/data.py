@@ -8,8 +8,6 @@ import numpy as np
 
 PyTree = Any
 
-_BLOCK_BYTES = {"cpu": 2**22}
-_ACCELERATOR_BLOCK_BYTES = 2**26
 _RESIDENT_BYTES = 2**30
 
 
@@ -93,10 +91,13 @@ class Dataset:
     def _divide(self, whole: Batch) -> list[Batch]:
         if not self._count:
             return [whole]
-        limit = _BLOCK_BYTES.get(jax.default_backend(), _ACCELERATOR_BLOCK_BYTES)
-        blocks = max(1, -(-_size(whole) // limit))
+        blocks = max(1, -(-_size(whole) // _block_bytes()))
         size = self._batch_size or -(-self._count // blocks)
         return list(_slices(whole, np.arange(self._count), size))
+
+
+def _block_bytes() -> int:
+    return 2**22 if jax.default_backend() == "cpu" else 2**26
 
 
 def _count(batch: Batch) -> int | None:

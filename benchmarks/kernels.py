@@ -1,0 +1,165 @@
+"""Chain's log Z with its gradient, and Viterbi, beside each peer that can be imported."""
+
+import functools
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import report
+from absl import app, flags
+
+import structpred as sp
+
+os.environ.setdefault("JAXTYPING_DISABLE", "1")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+TARGET_SHAPES = ["32x64x9", "32x128x45", "16x128x256"]
+SHAPES = flags.DEFINE_list("shapes", TARGET_SHAPES, "Each is batch x positions x labels.")
+SUM, BEST = "log Z and gradient", "Viterbi"
+# For each query, a function to time, and one that turns its result into comparable arrays.
+Queries = dict[str, tuple[Callable[[], Any], Callable[[Any], list]]]
+
+
+def jax_queries(build: Callable, unary: np.ndarray, transition: np.ndarray, labels: Any) -> Queries:
+    arguments = jnp.asarray(unary), jnp.asarray(transition)
+    total = jax.jit(jax.value_and_grad(lambda u, t: build(u, t).log_partition().sum(), (0, 1)))
+    best = jax.jit(lambda u, t: labels(build(u, t).argmax()))
+    return {
+        SUM: (lambda: jax.block_until_ready(total(*arguments)), jax.tree.leaves),
+        BEST: (lambda: best(*arguments).block_until_ready(), lambda labels: [labels]),
+    }
+
+
+def structpred(unary: np.ndarray, transition: np.ndarray) -> Queries:
+    return jax_queries(sp.Chain, unary, transition, lambda labels: labels)
+
+
+def synjax(unary: np.ndarray, transition: np.ndarray) -> Queries:
+    import synjax
+
+    def build(unary: jax.Array, transition: jax.Array) -> Any:
+        linked = (jnp.arange(unary.shape[1]) > 0)[:, None, None]
+        return synjax.LinearChainCRF(unary[:, :, None] + linked * transition)
+
+    return jax_queries(build, unary, transition, lambda edges: edges.sum(-2).argmax(-1))
+
+
+def torch_queries(log_z: Callable, decode: Callable, *leaves: Any) -> Queries:
+    import torch
+
+    def finished(function: Callable) -> Any:
+        result = function()
+        if leaves[0].is_cuda:
+            torch.cuda.synchronize()
+        return result
+
+    def total() -> list:
+        value = log_z().sum()
+        return [value.detach(), *torch.autograd.grad(value, leaves)]
+
+    return {
+        SUM: (functools.partial(finished, total), lambda found: [x.cpu() for x in found]),
+        BEST: (functools.partial(finished, decode), lambda found: [torch.as_tensor(found).cpu()]),
+    }
+
+
+def torch_leaves(*arrays: np.ndarray) -> Iterator[Any]:
+    import torch
+
+    device = "cpu" if jax.default_backend() == "cpu" else "cuda"
+    return (torch.nn.Parameter(torch.tensor(array, device=device)) for array in arrays)
+
+
+def pytorch_crf(unary: np.ndarray, transition: np.ndarray) -> Queries:
+    import torch
+    import torchcrf
+
+    crf, zeros = torchcrf.CRF(len(transition), batch_first=True), np.zeros_like(transition[0])
+    leaves = torch_leaves(unary, transition, zeros, zeros)
+    scores, crf.transitions, crf.start_transitions, crf.end_transitions = leaves
+    mask = torch.ones(unary.shape[1::-1], dtype=torch.bool, device=scores.device)
+    return torch_queries(
+        lambda: crf._compute_normalizer(scores.transpose(0, 1), mask),
+        torch.no_grad()(lambda: crf.decode(scores)),
+        scores,
+        crf.transitions,
+    )
+
+
+def torch_struct(unary: np.ndarray, transition: np.ndarray) -> Queries:
+    import torch
+    import torch_struct
+
+    if unary.size * transition.size > 2**29:
+        return {}  # Its scan holds batch x positions x labels^3 numbers.
+    scores, table = torch_leaves(unary, transition)
+
+    def edges() -> Any:
+        first = torch.nn.functional.pad(scores[:, :1, None], (0, 0, 0, 0, 0, unary.shape[1] - 2))
+        return scores[:, 1:, :, None] + table.T + first
+
+    def decode() -> Any:
+        best = torch_struct.LinearChain(torch_struct.MaxSemiring).marginals(edges())
+        return torch.cat([best[:, :1].sum(2).argmax(-1), best.sum(3).argmax(-1)], 1)
+
+    return torch_queries(lambda: torch_struct.LinearChain().sum(edges()), decode, scores, table)
+
+
+def milliseconds(function: Callable[[], Any]) -> float:
+    """The median of as many calls as fit in a second, and at least three."""
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < 1:
+        started = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - started)
+    return 1e3 * statistics.median(times)
+
+
+def time_all(libraries: list[Queries], query: str) -> list[float | None]:
+    """Each library's time, once its answer is seen to agree with the first's."""
+    times, expected = [], None
+    for queries in libraries:
+        if query not in queries:
+            times.append(None)
+            continue
+        function, arrays = queries[query]
+        answer = [np.asarray(x) for x in arrays(function())]
+        expected = expected or answer
+        for found, wanted in zip(answer, expected, strict=True):
+            if query == SUM:
+                np.testing.assert_allclose(found, wanted, rtol=2e-3, atol=2e-3)
+            else:
+                assert (found == wanted).mean() > 0.995  # Rounding may break a near tie.
+        times.append(milliseconds(function))
+    return times
+
+
+def main(_: list[str]) -> None:
+    libraries, targets = [structpred, synjax, pytorch_crf, torch_struct], {}
+    print(f"Milliseconds on {jax.devices()[0].device_kind}; ", end="")
+    report.header("query", "B x T x L", *(f.__name__ for f in libraries), "best peer / ours")
+    for shape in SHAPES.value:
+        rng, sizes = np.random.default_rng(0), [int(size) for size in shape.split("x")]
+        scores = rng.standard_normal(sizes, "f4"), rng.standard_normal(sizes[-1:] * 2, "f4")
+        loaded = []
+        for library in libraries:
+            try:
+                loaded.append(library(*scores))
+            except ImportError:
+                loaded.append({})
+        for query in SUM, BEST:
+            ours, *peers = times = time_all(loaded, query)
+            ratio = min(filter(None, peers), default=np.nan) / ours
+            report.row(query, shape, *(f"{t:.2f}" if t else "" for t in times), f"{ratio:.1f}")
+            if query == SUM and shape in TARGET_SHAPES:
+                targets[f"{query} on {shape}: 5 times the best peer"] = ratio >= 5
+    report.check(targets)
+
+
+if __name__ == "__main__":
+    app.run(main)

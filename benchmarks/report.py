@@ -1,0 +1,46 @@
+"""What the benchmarks share: whole-process measurement, tables and targets."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import time
+from typing import Any
+
+
+def measure(*arguments: object) -> dict[str, Any]:
+    """Runs Python with no compilation cache; adds seconds and peak memory to the JSON it prints."""
+    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    command = [sys.executable, *map(str, arguments)]
+    started = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"failed: {' '.join(command)}")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return json.loads(output) | {"seconds": time.perf_counter() - started, "gb": peak / 1e9}
+
+
+def header(*columns: str) -> None:
+    """Starts a Markdown table, after a line on the machine."""
+    import jax
+
+    print(f"Python {platform.python_version()}, JAX {jax.__version__}, {os.cpu_count()} cores\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def row(*cells: object) -> None:
+    """One row of a Markdown table."""
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def check(targets: dict[str, bool]) -> None:
+    """Lists the targets, and exits with 1 if any is missed."""
+    print()
+    for target, met in targets.items():
+        print("met   " if met else "MISSED", target)
+    sys.exit(not all(targets.values()))

@@ -1,0 +1,169 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import structpred as sp
+from structpred.cli import demo, options
+from structpred.cli.main import main
+from structpred.tasks import objectives
+
+TRAIN = "the DT B-NP\ncat NN I-NP\nsleeps VB O\n\na DT B-NP\ndog NN I-NP\nbarks VB O\n"
+CONLLU = "".join(
+    f"# c\n1\t{det}\t_\tDET\tDT\t_\t2\tdet\t_\t_\n2\t{noun}\t_\tNOUN\tNN\t_\t0\troot\t_\t_\n\n"
+    for det, noun in (("the", "cat"), ("a", "dog"))
+)
+
+
+@pytest.fixture(scope="module")
+def model_bytes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    (folder / "train").write_text(TRAIN)
+    assert main(["train", f"--train={folder}/train", f"--model={folder}/model"]) == 0
+    return (folder / "model").read_bytes()
+
+
+@pytest.fixture
+def run(model_bytes, tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder that holds `train`, `model` and the given files."""
+    monkeypatch.chdir(tmp_path)
+    Path("train").write_text(TRAIN)
+    Path("model").write_bytes(model_bytes)
+
+    def run(line, status=0, **files):
+        for name, text in files.items():
+            Path(name.replace("_", ".")).write_text(text)
+        capsys.readouterr()
+        assert main(line.split()) == status
+        out, err = capsys.readouterr()
+        assert not (out if status else err)
+        return err if status else out
+
+    return run
+
+
+def test_train_reports_json(run):
+    line = "train --train=train --dev=train --model=new --template=t --l1=0.6 --l2=0 --json"
+    summary = json.loads(run(line, t="U:%x[0,1]\nB\n"))
+    assert (summary["weights"], summary["dev_score"]) == (3 + 9, 1)
+    assert 0 < summary["nonzero_weights"] < 12 and summary["converged"] and summary["iterations"]
+    assert summary["objective"] < 6 * 1.0986
+
+
+def test_predict_adds_a_column_that_evaluate_reads(run, monkeypatch):
+    expected = "".join(f"{x} {x.split()[-1]}\n" if x else "\n" for x in TRAIN.splitlines())
+    assert run("predict --model=model --input=train") == expected
+    run("predict --model=model --input=train --output=out")
+    scored = run("evaluate --input=out --json")
+    assert scored == run("evaluate --model=model --input=train --json")
+    assert json.loads(scored)["f1"] == 1
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"a\tDT\ncat\tNN")))
+    assert run("predict --model=model --input=-") == "a\tDT\tB-NP\ncat\tNN\tI-NP\n"
+    assert run("predict --model=model --input=empty", empty="") == ""
+
+
+def test_evaluate_prints_a_table(run):
+    lines = run("evaluate --model=model --input=f", f="the DT B-NP\ncat NN B-LST\n").splitlines()
+    assert [line.split()[0] for line in lines if line] == ["chunk", "LST", "NP", "all", "accuracy"]
+    assert lines[-1] == "accuracy 50.00% of 2 tokens"
+
+
+def test_inspect_shows_the_strongest_weights(run):
+    shown = run("inspect --model=model --top=2")
+    best = sp.Tagger.load("model").strongest_weights(1)[0]
+    assert "B-NP -> I-NP" in shown and f"{best.value:+.3f}" in shown and best.attribute in shown
+
+
+def test_label_in_the_first_column_and_unknown_labels(run):
+    text = "D the\nN cat\n\nD a\n? dog\n"
+    run("train --train=f --model=new --label_column=0 --unknown_label=?", f=text)
+    assert run("predict --model=new --input=g", g="a\ncat\n") == "a\tD\ncat\tN\n"
+    assert json.loads(run("evaluate --model=new --input=f --json"))["tokens"] == 3
+
+
+def test_conllu_uses_only_the_form_and_is_remembered(run):
+    run("train --train=a.conllu --model=new --label_column=xpos", a_conllu=CONLLU)
+    assert list(sp.Tagger.load("new").features.columns()) == [1]
+    blank = CONLLU.replace("\tDT\t", "\t_\t").replace("\tNN\t", "\t_\t")
+    assert run("predict --model=new --input=b", b=blank) == CONLLU
+    assert "holds no labels" in run("evaluate --model=new --input=b", 1)
+
+
+TRAIN_F = "train --train=f --model=model"
+TRAIN_T = "train --train=train --model=model --template=f"
+WORD_LAST = "".join(f"NN word{i}\n" for i in range(300))
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "message"),
+    [
+        (TRAIN_F, TRAIN + "oops O\n", "f:8: 2 fields, but other lines have 3"),
+        (TRAIN_F, "\n\n", "f: the file has no tokens"),
+        (TRAIN_F, "a\nb\n", "f:1: 1 field, but training needs"),
+        (TRAIN_F, WORD_LAST, "is it the word column?"),
+        (TRAIN_F + " --label_column=3", TRAIN, "f:1: there is no column 3"),
+        (TRAIN_F + " --format=conllu --label_column=form", CONLLU, "is the word or its ID"),
+        (TRAIN_F + " --unknown_label=O --objective=hmm", TRAIN, "f:3: the label is unknown"),
+        (TRAIN_F + " --encoding=nope", TRAIN, "unknown text encoding"),
+        (TRAIN_F + " --l2=inf", TRAIN, "l2 must be a finite"),
+        (TRAIN_T, "U0:%x[0,0]\nU1:%x[-1,2]", "f:2: reads column 2, which is the label"),
+        (TRAIN_T, "U0:%x[0,7]", "f:1: reads column 7"),
+        ("train --train=train --dev=f --model=model", "a B\n", "f:1: 2 fields, but expected 3"),
+        ("train --train=missing --model=model", "", "missing: No such file"),
+        ("train --train=train --model=no/such/model", "", "no/such/model: No such file"),
+        ("train --train=train --model=.", "", ".: Is a directory"),
+        ("train --train=train --model=./train", "", "would overwrite the --train file"),
+        ("predict --model=model --input=train --output=model", "", "would overwrite the --model"),
+        ("predict --model=model --input=f", "a\n", "f:1: 1 field, but expected 2 or 3"),
+        ("predict --model=f --input=train", "junk", "f: damaged, or not a structpred model"),
+        ("evaluate --model=model --input=f", "a DT\n", "f:1: 2 fields, but expected 3"),
+        ("evaluate --input=train", "", "without --model, the last two columns"),
+    ],
+)
+def test_bad_input_gets_one_line_and_harms_nothing(run, model_bytes, line, text, message):
+    error = run(line, 1, f=text)
+    assert message in error and error.count("\n") == 1
+    assert Path("model").read_bytes() == model_bytes and Path("train").read_text() == TRAIN
+    assert sorted(path.name for path in Path().iterdir()) == ["f", "model", "train"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["tain", "train --model=m", "inspect --model=m --l2=1", "inspect m", f"{TRAIN_F} --l1=-1"],
+)
+def test_bad_command_lines(run, line):
+    error = run(line, 2)
+    assert "--help" in error and error.count("\n") == 1
+
+
+def test_help_lists_every_flag_without_importing_jax(run):
+    assert set(options.OBJECTIVES) == set(objectives.NAMES)
+    for name, command in options.COMMANDS.items():
+        assert name in run("--help")
+        assert all(flag in run(f"{name} --help") for flag in command.optional)
+    program = (
+        "import sys; from structpred.cli.main import main; main(); sys.exit('jax' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program, "train", "--help"], check=True)
+
+
+def test_demo(run, monkeypatch, capsys):
+    monkeypatch.setattr(demo, "_TRAIN_MODULES", ("textwrap",))
+    monkeypatch.setattr(demo, "_TEST_MODULES", ("cmd",))
+    assert main(["demo"]) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if "%" in line]
+    assert [row[0] for row in rows] == ["HMM", "MEMM", "pseudolikelihood", "CRF"]
+    assert all(50 < float(row[1].rstrip("%")) <= 100 for row in rows)
+
+
+def test_agrees_with_conlleval(run, corpora):
+    report = json.loads(run(f"evaluate --input={corpora}/conlleval/output.txt --json"))
+    overall, *by_type = (corpora / "conlleval/result.txt").read_text().splitlines()[1:]
+    ours = [[report[key] for key in ("accuracy", "precision", "recall", "f1")]]
+    ours += [[row["precision"], row["recall"], row["f1"]] for row in report["labels"].values()]
+    for line, shares in zip([overall, *by_type], ours, strict=True):
+        printed = [word.rstrip("%;") for word in line.split() if "." in word]
+        assert printed == [f"{100 * share:.2f}" for share in shares]
