@@ -85,7 +85,7 @@ def pytorch_crf(unary: np.ndarray, transition: np.ndarray) -> Queries:
     mask = torch.ones(unary.shape[1::-1], dtype=torch.bool, device=scores.device)
     return torch_queries(
         lambda: crf._compute_normalizer(scores.transpose(0, 1), mask),
-        torch.no_grad()(lambda: crf.decode(scores)),
+        torch.no_grad()(lambda: crf.decode(scores, mask.T)),
         scores,
         crf.transitions,
     )
@@ -120,7 +120,13 @@ def milliseconds(function: Callable[[], Any]) -> float:
     return 1e3 * statistics.median(times)
 
 
-def time_all(libraries: list[Queries], query: str) -> list[float | None]:
+def path_scores(labels: np.ndarray, unary: np.ndarray, transition: np.ndarray) -> np.ndarray:
+    """Paths are compared by score: near ties break either way, and can derail a peer's path."""
+    own = np.take_along_axis(unary, labels[..., None], 2).sum((1, 2), float)
+    return own + transition[labels[:, :-1], labels[:, 1:]].sum(1, float)
+
+
+def time_all(libraries: list[Queries], query: str, scores: tuple) -> list[float | None]:
     """Each library's time, once its answer is seen to agree with the first's."""
     times, expected = [], None
     for queries in libraries:
@@ -134,7 +140,8 @@ def time_all(libraries: list[Queries], query: str) -> list[float | None]:
             if query == SUM:
                 np.testing.assert_allclose(found, wanted, rtol=2e-3, atol=2e-3)
             else:
-                assert (found == wanted).mean() > 0.995  # Rounding may break a near tie.
+                theirs, ours = (path_scores(labels, *scores) for labels in (found, wanted))
+                assert (theirs <= ours + 1e-2).all(), "a peer found a better path"
         times.append(milliseconds(function))
     return times
 
@@ -153,7 +160,7 @@ def main(_: list[str]) -> None:
             except ImportError:
                 loaded.append({})
         for query in SUM, BEST:
-            ours, *peers = times = time_all(loaded, query)
+            ours, *peers = times = time_all(loaded, query, scores)
             ratio = min(filter(None, peers), default=np.nan) / ours
             report.row(query, shape, *(f"{t:.2f}" if t else "" for t in times), f"{ratio:.1f}")
             if query == SUM and shape in TARGET_SHAPES:
