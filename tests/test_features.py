@@ -136,7 +136,7 @@ def test_bad_features_name_their_place(token, message):
 def random_token(rng, crowded=False):
     count = 90 if crowded else rng.integers(4)
     token = {f"a{i}": float(rng.choice([1, -1, 0.5, 0])) for i in rng.permutation(100)[:count]}
-    return token | {"vector": rng.normal(size=2)}
+    return token | {"common": rng.normal(), "vector": rng.normal(size=2)}
 
 
 @pytest.mark.parametrize(("pairs", "pack"), [("observed", True), ("all", False)])
@@ -176,7 +176,7 @@ def test_scorer_and_its_derivatives_match_a_plain_sum(pairs, pack):
     features = extract(sequences)
     (block,) = sp.batching.plan(features.lengths, pack=pack)
     (inputs,) = scorer.encode(features, [block])
-    assert inputs.unary.extra_rows.size
+    assert inputs.unary.to_scores.sources.size and inputs.unary.rows.any()
 
     def scores(params):
         return scorer(params, inputs).score(block.take(gold))[:5]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import jax.numpy as jnp
 import numpy as np
 
-from structpred.features import arrays, sparse
+from structpred.features import arrays, encoding, sparse
 from structpred.features.attributes import Features
 from structpred.features.weight_index import WeightIndex
 from structpred.structures.chain import Chain
@@ -172,10 +172,10 @@ class LinearScorer:
     ) -> list[ChainInputs]:
         """The inputs for each block. Attributes that have no weights are dropped."""
         tokens = [block.tokens for block in blocks]
-        unary = sparse.encode(self.unary, features.unary, tokens, round_shapes)
+        unary = encoding.encode(self.unary, features.unary, tokens, round_shapes)
         pair: Sequence[sparse.Encoded | None] = [None] * len(blocks)
         if self.has_pairs:
-            pair = sparse.encode(self.pair, features.pair, tokens, round_shapes)
+            pair = encoding.encode(self.pair, features.pair, tokens, round_shapes)
         return [
             ChainInputs(on_labels, on_pairs, block.packing, block.lengths, block.tokens >= 0)
             for block, on_labels, on_pairs in zip(blocks, unary, pair, strict=True)

@@ -1,6 +1,5 @@
 """Quantities derived from the sums and maxima over chains."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -19,16 +18,6 @@ def log_prefixes(trellis: Trellis) -> Array:
     return incoming + lax.scan(step, jnp.zeros_like(log_norm[0]), (log_norm, trellis.first))[1]
 
 
-def expectations(trellis: Trellis, scores: Trellis) -> tuple[Array, Array]:
-    """[T, B] terms of log Z, and of the expected sum of `scores`, whose `-inf` count as 0."""
-    transition = jnp.broadcast_arrays(trellis.transition, scores.transition)
-    return jax.jvp(
-        lambda unary, tables: chain_sums.log_normalizers(Trellis(unary, tables, trellis.first)),
-        (trellis.unary, transition[0]),
-        (numerics.finite_or_zero(scores.unary), numerics.finite_or_zero(transition[1])),
-    )
-
-
 def kl_terms(p: Trellis, q: Trellis) -> tuple[Array, Array, Array]:
     """[T, B] terms of p's log Z, of KL(p || q) where it is finite, and of a count of escapes.
 
@@ -40,7 +29,7 @@ def kl_terms(p: Trellis, q: Trellis) -> tuple[Array, Array, Array]:
     unary_gap, transition_gap = (
         numerics.finite_or_zero(ours) - numerics.finite_or_zero(theirs) for ours, theirs in pairs
     )
-    log_norms, gap = expectations(p, Trellis(unary_gap, transition_gap, p.first))
+    log_norms, gap = chain_sums.expectations(p, unary_gap, transition_gap)
     other_log_norms = chain_sums.log_normalizers(q)
     terms = gap + numerics.finite_or_zero(other_log_norms) - numerics.finite_or_zero(log_norms)
 

@@ -140,8 +140,15 @@ def log_normalizers(trellis: Trellis) -> Array:
 
 
 @log_normalizers.defjvp
-def _expected_tangents(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Array, Array]:
-    (trellis,), (tangent,) = primals, tangents
+def _log_normalizers_jvp(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Array, Array]:
+    return expectations(primals[0], tangents[0].unary, tangents[0].transition)
+
+
+def expectations(trellis: Trellis, unary: Array, tables: Array) -> tuple[Array, Array]:
+    """`log_normalizers`, and at each position the expected value of other, finite scores.
+
+    The expectation is linear in those scores, so its transpose gives the marginals.
+    """
     forward = _rescaled_forward(trellis)
 
     def fast_posterior() -> tuple[Array, Array, Array]:
@@ -162,13 +169,13 @@ def _expected_tangents(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tup
 
     def exact_pairs(tables: Array) -> Array:
         @jax.checkpoint
-        def step(_: None, both: tuple, before: Array, marginal: Array) -> tuple[None, Array]:
+        def step(_: None, both: list, before: Array, marginal: Array) -> tuple[None, Array]:
             return None, (_pair_marginals(before, both[0], marginal) * both[1]).sum((0, 1))
 
-        return scan(step, None, (trellis.transition, tables), before, linked)
+        return scan(step, None, jnp.broadcast_arrays(trellis.transition, tables), before, linked)
 
-    pairs = lax.cond(forward.safe, fast_pairs, exact_pairs, tangent.transition)
-    return log_norm[:, 0], (marginal * tangent.unary).sum(1) + pairs
+    pairs = lax.cond(forward.safe, fast_pairs, exact_pairs, tables)
+    return log_norm[:, 0], (marginal * unary).sum(1) + pairs
 
 
 def log_forward(trellis: Trellis) -> tuple[Array, Array]:

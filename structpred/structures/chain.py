@@ -167,20 +167,29 @@ class Chain:
     @compiled
     def marginals(self) -> Array:
         """[..., T, L]: p(y[t] = l), and 0 at masked positions."""
-        return self._expected_counts("unary", self.unary)
+        return jax.grad(lambda unary: self._replace(unary=unary).log_partition().sum())(self.unary)
 
     @compiled
     def part_marginals(self) -> Array:
         """[..., T-1, L, L]: entry t-1 is the joint of the previous unmasked label and y[t]."""
         *batch, positions, labels = self.unary.shape
-        shape = (*batch, max(positions - 1, 0), labels, labels)
-        return self._expected_counts("_transition", jnp.broadcast_to(self._transition, shape))
+        layout, trellis = self.centered()._trellis()
+
+        def expected(tables: Array) -> tuple[Array, Array]:
+            zeros = jnp.zeros_like(trellis.unary)
+            return chain_sums.expectations(trellis, zeros, layout.tables(tables))[::-1]
+
+        tables = jnp.zeros((*batch, max(positions - 1, 0), labels, labels), self.unary.dtype)
+        _, transpose, log_norms = jax.vjp(expected, tables, has_aux=True)
+        counted = layout.real & layout.spread(layout.total(log_norms) != -jnp.inf)
+        return transpose(counted.astype(tables.dtype))[0]
 
     @compiled
     def entropy(self) -> Array:
         """The entropy, in nats."""
         layout, trellis = self.centered()._trellis()
-        log_norms, expected = chain_queries.expectations(trellis, trellis)
+        scores = map(numerics.finite_or_zero, trellis[:2])
+        log_norms, expected = chain_sums.expectations(trellis, *scores)
         entropy = layout.total(numerics.finite_or_zero(log_norms) - expected)
         return jnp.where(layout.total(log_norms) == -jnp.inf, 0, numerics.at_least_zero(entropy))
 
@@ -397,11 +406,6 @@ class Chain:
     def _log_prob(self, y: Array) -> Array:
         centered = self.centered()
         return numerics.log_share(centered._score(y), centered.log_partition())
-
-    def _expected_counts(self, name: str, scores: Array) -> Array:
-        return jax.grad(lambda scores: self._replace(**{name: scores}).log_partition().sum())(
-            scores
-        )
 
     @compiled
     def _kl(self, other: "Chain") -> Array:

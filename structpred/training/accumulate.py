@@ -2,9 +2,8 @@
 
 import collections
 import functools
-import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from jax import Array
 from structpred.training.data import Batch, PyTree
 from structpred.training.objective import Loss, Scorer, fold, weighted_loss
 
-_MAX_THREADS = 16
+_MAX_THREADS = 16  # each holds a copy of the gradient
 
 
 class Total(NamedTuple):
@@ -32,79 +31,75 @@ class Accumulator:
     """Evaluates blocks, compiling once for each shape.
 
     A recursion's steps are too small for XLA to spread over cores, so on a CPU whole blocks run
-    in threads. They are added up in order: the result does not depend on the number of threads.
+    in threads. They are dealt out in turn, which makes the sum the same on every run.
     """
 
     def __init__(self, scorer: Scorer, loss: Loss) -> None:
         self.block_loss = functools.partial(weighted_loss, scorer, loss)
         self._programs: dict[Any, Any] = {}
-        self._threads = _usable_cores() if jax.default_backend() == "cpu" else 1
-        self._pool = ThreadPoolExecutor(self._threads)
+        count = _usable_cores() if jax.default_backend() == "cpu" else 1
+        self._threads = [ThreadPoolExecutor(1) for _ in range(count)]
 
     def close(self) -> None:
         """Ends the threads."""
-        self._pool.shutdown(cancel_futures=True)
+        for thread in self._threads:
+            thread.shutdown(cancel_futures=True)
 
     def __call__(
         self, params: PyTree, batches: Iterable[Batch], key: Array | None, *, gradient: bool = True
     ) -> Total:
-        summed, seen = None, []
-        jobs = (
-            self._job(params, batch, fold(key, index), gradient)
-            for index, batch in enumerate(batches)
-        )
-        for batch, losses, part in self._in_order(jobs):
-            summed = part if summed is None or not gradient else _add(summed, part)
-            seen.append((losses, batch.weights, batch.ids))
+        is_serial = len(self._threads) == 1 or (isinstance(batches, Sized) and len(batches) == 1)
+        x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+        sums: list[PyTree] = []  # one for each thread
+        seen: dict[int, tuple] = {}
+        running: collections.deque[Future] = collections.deque()
+
+        def run(index: int, program: Any, batch: Batch, key: Array | None) -> None:
+            thread = index % len(self._threads)
+            with jax.enable_x64(x64):
+                losses, sums[thread] = program(sums[thread], params, batch._replace(ids=None), key)
+            seen[index] = losses if is_serial else np.asarray(losses), batch.weights, batch.ids
+
+        for index, batch in enumerate(batches):
+            if index < len(self._threads):
+                sums.append(_zeros(params) if gradient else None)
+            block_key = fold(key, index)
+            job = index, self._program(params, batch, block_key, gradient), batch, block_key
+            if is_serial:
+                run(*job)
+                continue
+            running.append(self._threads[index % len(self._threads)].submit(run, *job))
+            if len(running) > 3 * len(self._threads):
+                running.popleft().result()
+        for future in running:
+            future.result()
         if not seen:
             raise ValueError("there is no data, or it could be read only once")
-        value, culprit = _sum_losses(jax.device_get(seen))
-        return Total(value, summed, len(seen), culprit)
+        value, culprit = _sum_losses(jax.device_get([seen[i] for i in range(len(seen))]))
+        return Total(value, functools.reduce(_add, sums), len(seen), culprit)
 
-    def _job(
-        self, params: PyTree, batch: Batch, key: Array | None, gradient: bool
-    ) -> Callable[[], tuple]:
-        # Compiled here and not in a thread, where the caller's JAX settings would not apply.
-        arguments = params, batch._replace(ids=None), key
-        leaves, tree = jax.tree.flatten(arguments)
+    def _program(self, params: PyTree, batch: Batch, key: Array | None, gradient: bool) -> Any:
+        """Compiled here and not in a thread, where the caller's JAX settings would not apply."""
+
+        def evaluate(total: PyTree, params: PyTree, batch: Batch, key: Array | None) -> tuple:
+            if not gradient:
+                return self.block_loss(params, batch, key)[1], None
+            part, losses = jax.grad(self.block_loss, has_aux=True)(params, batch, key)
+            # XLA turns a scatter into zeros, added to a donated total, into a scatter in place.
+            return losses, _add(total, part)
+
+        arguments = params if gradient else None, params, batch._replace(ids=None), key
+        leaves, tree = jax.tree.flatten(arguments[2:])
         signature = gradient, tree, *map(jax.typeof, leaves)
         if signature not in self._programs:
-            self._programs[signature] = self._compile(arguments, gradient)
-        program, x64 = self._programs[signature], jax.config.jax_enable_x64  # type: ignore[attr-defined]
-
-        def run() -> tuple:
-            with jax.enable_x64(x64):
-                return batch, *program(*arguments)
-
-        return run
-
-    def _compile(self, arguments: tuple, with_gradient: bool) -> Any:
-        def evaluate(params: PyTree, batch: Batch, key: Array | None) -> tuple[Array, PyTree]:
-            if not with_gradient:
-                return self.block_loss(params, batch, key)[1], None
-            gradient, losses = jax.grad(self.block_loss, has_aux=True)(params, batch, key)
-            return losses, gradient
-
-        return jax.jit(evaluate).lower(*arguments).compile()
-
-    def _in_order(self, jobs: Iterator[Callable[[], tuple]]) -> Iterator[tuple]:
-        head = list(itertools.islice(jobs, 2))
-        if len(head) < 2 or self._threads == 1:
-            yield from (job() for job in itertools.chain(head, jobs))
-            return
-        running: collections.deque[Future] = collections.deque()
-        for job in itertools.chain(head, jobs):
-            running.append(self._pool.submit(_finish, job))
-            if len(running) >= 2 * self._threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+            lowered = jax.jit(evaluate, donate_argnums=0).lower(*arguments)
+            self._programs[signature] = lowered.compile()
+        return self._programs[signature]
 
 
-def _finish(job: Callable[[], tuple]) -> tuple:
-    result = job()
-    result[1].block_until_ready()
-    return result
+@jax.jit
+def _zeros(params: PyTree) -> PyTree:
+    return jax.tree.map(jnp.zeros_like, params)
 
 
 @functools.partial(jax.jit, donate_argnums=0)

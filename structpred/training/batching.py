@@ -62,13 +62,13 @@ def collect(blocks: Sequence[Block], values: Sequence[Any]) -> np.ndarray:
 def block_positions(scores_per_position: int) -> int:
     """A block size that stays in a CPU's cache, or keeps an accelerator busy."""
     if jax.default_backend() == "cpu":
-        return int(np.clip(2**20 // scores_per_position, 2**9, 2**14))
+        return int(np.clip(2**20 // scores_per_position, 2**9, 2**13))
     return int(np.clip(2**25 // scores_per_position, 2**9, 2**19))
 
 
 def plan(
     lengths: Sequence[int] | np.ndarray,
-    positions: int = 2**14,
+    positions: int = 2**13,
     *,
     pack: bool = True,
     round_shapes: bool = False,
@@ -118,14 +118,13 @@ def _packed(
 ) -> list[Block]:
     # Neighbours stay in one block, since they share words and so the block's tables are small.
     ends = np.cumsum(np.maximum(lengths[examples], 1))
-    count = -(-int(ends[-1]) // max(positions, lane))
-    count += count % 2 if count > 1 else 0
+    count = _block_count(int(ends[-1]), lane, positions)
     cuts = np.searchsorted(ends, np.arange(1, count) * ends[-1] / count)
     groups = [group for group in np.split(examples, cuts) if group.size]
     places = [_best_fit(lengths[group], lane) for group in groups]
     rows = max(int(row.max()) + 1 for row, _ in places)
     # More results than rows, so that a loss that sums by row cannot pass for one by example.
-    rows = _power_of_two(rows) if round_shapes else rows + -rows % (8 if rows > 16 else 1)
+    rows = _power_of_two(rows) if round_shapes else _whole_registers(rows)
     results = max(rows + 1, *map(len, groups))
     results = max(_power_of_two(results), rows * lane // 2) if round_shapes else results
     blocks = []
@@ -138,6 +137,19 @@ def _packed(
         ids[row[owner], offset[owner] + within] = owner
         blocks.append(Block(tokens, _padded(group, results), packing=Packing(ids, results)))
     return blocks
+
+
+def _whole_registers(rows: int) -> int:
+    return rows + -rows % 8 if rows > 16 else rows
+
+
+def _block_count(tokens: int, lane: int, positions: int) -> int:
+    """The number that pads least. It is even, for two cores to share."""
+    least = -(-tokens // max(positions, lane))
+    if least == 1:
+        return 1
+    counts = range(least + least % 2, least + max(2, least // 5), 2)
+    return min(counts, key=lambda n: n * _whole_registers(-(-(tokens // n + lane // 3) // lane)))
 
 
 def _best_fit(sizes: np.ndarray, lane: int) -> tuple[np.ndarray, np.ndarray]:
