@@ -259,7 +259,7 @@ def test_partial_labels(form, seed, scale, forbidden):
     case.check(log_z, lambda o, y: logsumexp(o.scores[o.agreeing(y)]))
 
 
-PROBE = np.random.default_rng(0).normal(size=(T, L))
+PROBE = np.random.default_rng(0).standard_normal((T, L), np.float32)
 DIFFERENTIABLE = {
     "log_partition": (lambda d, y: d.log_partition(), lambda o, y: o.log_z),
     "entropy": (lambda d, y: d.entropy(), lambda o, y: o.entropy()),
