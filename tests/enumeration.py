@@ -3,9 +3,9 @@
 import itertools
 
 import numpy as np
-from scipy.special import logsumexp
 
 ABSENT = -2
+logsumexp = np.logaddexp.reduce
 
 
 class Enumerated:

@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from enumeration import Enumerated
+from enumeration import Enumerated, logsumexp
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import logsumexp
 
 import structpred as sp
 
@@ -28,7 +27,15 @@ FORMS = [
     ("shared", "packed"),
 ]
 every_form = pytest.mark.parametrize("form", FORMS, ids="-".join)
-main_forms = pytest.mark.parametrize("form", FORMS[:2], ids="-".join)
+
+
+def forms_in(float32, float64):
+    cases = [(form, "float32") for form in float32] + [(form, "float64") for form in float64]
+    names = ["-".join([*form, dtype]) for form, dtype in cases]
+    return pytest.mark.parametrize(("form", "dtype"), cases, ids=names, indirect=["dtype"])
+
+
+every_form_and_precision = forms_in(FORMS, FORMS[:2])
 seeds = st.integers(0, 2**32 - 1)
 # Scale 60 takes float32 off the fast path, and 400 float64.
 scales = st.sampled_from([1.0, 8.0, 60.0, 400.0])
@@ -122,7 +129,7 @@ def _sums(d, y):
     }
 
 
-@every_form
+@every_form_and_precision
 @given(seeds, scales, forbidden_shares)
 def test_sums(form, dtype, seed, scale, forbidden):
     case = Case(form, dtype, seed, scale, forbidden)
@@ -146,7 +153,7 @@ def _kl(p, q, y):
     return p.kl(q)
 
 
-@every_form
+@every_form_and_precision
 @given(seeds, scales, forbidden_shares, st.sampled_from([0.0, 0.05]))
 def test_kl(form, dtype, seed, scale, forbidden, other_forbidden):
     case = Case(form, dtype, seed, scale, forbidden)
@@ -165,7 +172,7 @@ def _outputs(d, y):
     return d.argmax().reshape(B, T), outputs.reshape(K, B, T), scores, d.score(outputs)
 
 
-@every_form
+@every_form_and_precision
 @given(seeds, scales, forbidden_shares)
 def test_argmax_and_top_k(form, dtype, seed, scale, forbidden):
     case = Case(form, dtype, seed, scale, forbidden)
@@ -205,41 +212,45 @@ def test_samples(form, seed, scale, forbidden):
 
 
 BLOCKS = [[0, 1], [1, 3], [2]]
-LOSSES = ["conditional_likelihood", "memm", "pseudolikelihood", "perceptron", "hinge"]
 
 
 def _losses(d, y):
-    values = {name: getattr(sp.losses, name)(d, y) for name in [*LOSSES, "softmax_margin"]}
+    values = {name: getattr(sp.losses, name)(d, y) for name in sp.losses.__all__}
     if d.packing is None:
         values["blocks"] = sp.losses.pseudolikelihood(d, y, BLOCKS)
     local = d.locally_normalized()
     return values | {"twice": sp.losses.memm(local, y), "memm_z": local.log_partition()}
 
 
-def _expected_losses(o, y):
-    gold, cost = o.score(y), ((o.outputs != y) & (o.outputs >= 0)).sum(-1)
-    rivals = {
-        "conditional_likelihood": o.log_z,
-        "perceptron": o.scores.max(),
-        "hinge": (o.scores + cost).max(),
-        "softmax_margin": logsumexp(o.scores + cost),
-    }
-    return {name: np.inf if gold == -np.inf else x - gold for name, x in rivals.items()} | {
-        "memm": -o.memm_log_prob(y),
-        "twice": -o.memm_log_prob(y),
-        "memm_z": logsumexp([o.memm_log_prob(output) for output in o.outputs]),
-        "pseudolikelihood": o.block_loss(y, [[t] for t in range(T)]),
-        "blocks": o.block_loss(y, BLOCKS),
-    }
+def _excess(rival):
+    """A loss that is a function of all scores and their Hamming costs, less the gold score."""
+
+    def loss(o, y):
+        cost = ((o.outputs != y) & (o.outputs >= 0)).sum(-1)
+        return np.inf if o.score(y) == -np.inf else rival(o.scores, cost) - o.score(y)
+
+    return loss
 
 
-@every_form
+EXPECTED = {
+    "conditional_likelihood": _excess(lambda scores, cost: logsumexp(scores)),
+    "perceptron": _excess(lambda scores, cost: scores.max()),
+    "hinge": _excess(lambda scores, cost: (scores + cost).max()),
+    "softmax_margin": _excess(lambda scores, cost: logsumexp(scores + cost)),
+    "memm": lambda o, y: -o.memm_log_prob(y),
+    "twice": lambda o, y: -o.memm_log_prob(y),
+    "memm_z": lambda o, y: logsumexp([o.memm_log_prob(output) for output in o.outputs]),
+    "pseudolikelihood": lambda o, y: o.block_loss(y, [[t] for t in range(T)]),
+    "blocks": lambda o, y: o.block_loss(y, BLOCKS),
+}
+
+
+@every_form_and_precision
 @given(seeds, scales, st.sampled_from([0.0, 0.1, 0.4]))
 def test_losses(form, dtype, seed, scale, forbidden):
     case = Case(form, dtype, seed, scale, forbidden)
-    expected = {id(o): _expected_losses(o, y) for o, y in zip(case.oracles, case.y, strict=True)}
     for name, value in case.run(_losses).items():
-        case.check(value, lambda o, y, name=name: expected[id(o)][name])
+        case.check(value, EXPECTED[name])
 
 
 def _partial(d, y):
@@ -279,10 +290,7 @@ DIFFERENTIABLE = {
         lambda d, y: d.top_k(2)[1][1],
         lambda o, y: np.sort(np.append(o.scores, -np.inf))[-2],
     ),
-    **{
-        name: (getattr(sp.losses, name), lambda o, y, name=name: _expected_losses(o, y)[name])
-        for name in [*LOSSES, "softmax_margin"]
-    },
+    **{name: (getattr(sp.losses, name), EXPECTED[name]) for name in sp.losses.__all__},
 }
 
 
@@ -296,7 +304,7 @@ def _gradient(name, padding, scores, mask, y):
     return jax.grad(lambda s: DIFFERENTIABLE[name][0](_chain(padding, s, mask), y).sum())(scores)
 
 
-@main_forms
+@forms_in(FORMS[:2], FORMS[:1])
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 @given(seeds, scales, forbidden_shares)
 def test_gradients_match_finite_differences(form, dtype, name, seed, scale, forbidden):

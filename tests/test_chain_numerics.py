@@ -205,6 +205,15 @@ def test_memm_decodes_as_a_memm_and_stays_factored():
     assert local.given([0, sp.UNKNOWN]).locally_normalized().score([0, 1]) == local.score([0, 1])
 
 
+def test_memm_ignores_a_huge_constant_in_a_row():
+    transition = np.where(np.arange(3)[:, None] == 1, 0, TRANSITION)
+    plain, shifted = (
+        sp.Chain(UNARY, transition - [[0], [constant], [0]]).locally_normalized()
+        for constant in (0, 1e9)
+    )
+    np.testing.assert_allclose(shifted.marginals(), plain.marginals(), atol=1e-5)
+
+
 @pytest.mark.parametrize("scores", [(UNARY[:2], TRANSITION), TRAP], ids=["fast", "exact"])
 def test_second_derivatives_in_every_mode(scores):
     unary, transition = scores[0].copy(), scores[1]

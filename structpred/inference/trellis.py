@@ -55,7 +55,10 @@ def scan(
         table, values = inputs
         return step(carry, common if shared else table, *values)
 
-    return lax.scan(body, carry, (None if shared else tables, per_position), reverse=reverse)[1]
+    # An accelerator pays for each trip round a loop; a CPU would only compile for longer.
+    unroll = 1 if jax.default_backend() == "cpu" else 4
+    inputs = None if shared else tables, per_position
+    return lax.scan(body, carry, inputs, reverse=reverse, unroll=unroll)[1]
 
 
 def push(tables: Array, vectors: Array) -> Array:

@@ -387,14 +387,12 @@ class Chain:
         def score(y: Array) -> Array:
             labels, wrong = self._lane_labels(layout, y)
             chosen = jnp.clip(y, 0, self.num_labels - 1)[..., None]
-            terms = layout.to_lanes(
-                jnp.take_along_axis(self.unary, chosen, -1, mode="clip")[..., 0]
-            )
+            unary = jnp.take_along_axis(self.unary, chosen, -1, mode="clip")
+            terms = layout.to_lanes(unary[..., 0])
             for edge, where in (self._start, layout.first), (self._end, layout.last):
                 if edge is not None:
-                    terms += jnp.where(
-                        where, jnp.take_along_axis(layout.per_lane(edge), labels, 0), 0
-                    )
+                    edge = jnp.take_along_axis(layout.per_lane(edge), labels, 0)
+                    terms += jnp.where(where, edge, 0)
             pairs = entries_at(layout.tables(self._transition), preceding(labels), labels)
             total = layout.total(terms + jnp.where(layout.first, 0, pairs))
             wrong, present = layout.anywhere(wrong), layout.anywhere(layout.to_lanes(y) != ABSENT)
@@ -442,9 +440,11 @@ class Chain:
 
     @compiled
     def _normalize_locally(self) -> Self:
-        layout, trellis = self._trellis()
+        # A constant in a row cancels. Left in, a huge one would swamp the scores it is folded into.
+        rows = self._replace(_transition=self._transition - numerics.peak(self._transition, -1))
+        layout, trellis = rows._trellis()
         unary = layout.from_lanes(chain_queries.locally_normalized_unary(trellis), 0)
-        return self._replace(
+        return rows._replace(
             unary=unary, _start=None, _end=None, _is_centered=False, _is_local=True
         )
 
