@@ -214,6 +214,29 @@ def test_memm_ignores_a_huge_constant_in_a_row():
     np.testing.assert_allclose(shifted.marginals(), plain.marginals(), atol=1e-5)
 
 
+@pytest.mark.parametrize("mask", [-1e9, np.finfo("f4").min])
+def test_finite_masks_act_like_infinite_ones(mask):
+    def answers(m):
+        unary, transition = np.array([[1, 0, m], [m, 0, m]]), np.diag([0, m, 0])
+        slope = jax.grad(lambda u: 2 * sp.Chain(u, np.zeros((3, 3))).entropy())(unary)
+        return slope, sp.Chain(unary, transition).locally_normalized().marginals()
+
+    np.testing.assert_allclose(answers(mask), answers(-INF), atol=1e-6)
+
+
+def test_additive_mask_gives_nan_under_jit():
+    masked = jax.jit(lambda m: sp.Chain(UNARY, TRANSITION, mask=m).log_partition())
+    limited = jax.jit(lambda m: sp.Chain(UNARY, TRANSITION).constrain(start=m[1:]).log_partition())
+    for query in masked, limited:
+        assert np.isfinite(query(np.array([1.0, 1, 1, 0])))
+        assert np.isnan(query(np.array([0, 0, 0, -1e9])))
+
+
+def test_gradient_with_respect_to_a_chain():
+    d = sp.Chain(UNARY, TRANSITION)
+    np.testing.assert_allclose(jax.grad(sp.Chain.log_partition)(d).unary, d.marginals(), 1e-5)
+
+
 @pytest.mark.parametrize("scores", [(UNARY[:2], TRANSITION), TRAP], ids=["fast", "exact"])
 def test_second_derivatives_in_every_mode(scores):
     unary, transition = scores[0].copy(), scores[1]

@@ -79,14 +79,20 @@ def test_inspect_shows_the_strongest_weights(run):
 
 def test_label_in_the_first_column_and_unknown_labels(run):
     text = "D the\nN cat\n\nD a\n? dog\n"
-    run("train --train=f --model=new --label_column=0 --unknown_label=?", f=text)
+    options = "--label_column=0 --unknown_label=? --template=t"
+    run(f"train --train=f --model=new {options}", f=text, t="# %x[0,0]\nU:%x[0,1]\nB")
     assert run("predict --model=new --input=g", g="a\ncat\n") == "a\tD\ncat\tN\n"
     assert json.loads(run("evaluate --model=new --input=f --json"))["tokens"] == 3
 
 
+def test_tokens_with_spaces_are_remembered(run):
+    run("train --train=f --model=new", f="New York\tB\nis\tO\n")
+    assert run("predict --model=new --input=g", g="New York\n") == "New York\tB\n"
+
+
 def test_conllu_uses_only_the_form_and_is_remembered(run):
     run("train --train=a.conllu --model=new --label_column=xpos", a_conllu=CONLLU)
-    assert list(sp.Tagger.load("new").features.columns()) == [1]
+    assert sp.Tagger.load("new").predict([["a", "cat"]]) == [["DT", "NN"]]
     blank = CONLLU.replace("\tDT\t", "\t_\t").replace("\tNN\t", "\t_\t")
     assert run("predict --model=new --input=b", b=blank) == CONLLU
     assert "holds no labels" in run("evaluate --model=new --input=b", 1)
@@ -120,6 +126,11 @@ WORD_LAST = "".join(f"NN word{i}\n" for i in range(300))
         ("predict --model=model --input=f", "a\n", "f:1: 1 field, but expected 2 or 3"),
         ("predict --model=f --input=train", "junk", "f: damaged, or not a structpred model"),
         ("evaluate --model=model --input=f", "a DT\n", "f:1: 2 fields, but expected 3"),
+        ("predict --model=model --input=f", "a B-NP\nb O\n", "f:1: the last column holds labels"),
+        ("train --train=train --model=f", TRAIN, "f: --model would overwrite a text file"),
+        ("train --train=train --dev=f --model=model", "a O DT\n", "f:1: none of its labels"),
+        (TRAIN_F, CONLLU.replace("# c\n", ""), "f:1: this looks like CoNLL-U"),
+        ("evaluate --input=f", "EU B-NP B-ORG\n. O O\n", "without --model, the last two"),
         ("evaluate --input=train", "", "without --model, the last two columns"),
     ],
 )

@@ -54,6 +54,7 @@ def test_gzip_and_other_encodings(tmp_path):
 
 def test_tab_separated_fields_may_hold_spaces(tmp_path):
     assert read(tmp_path, "New York\tB\nis\tO\n").columns.fields[0] == ("New York", "is")
+    assert read(tmp_path, "New York\t\tB\nis\tV\tO\n").columns.fields[1] == ("", "V")
 
 
 def test_document_marker_is_no_token_but_is_written_back(tmp_path):

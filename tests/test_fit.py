@@ -92,11 +92,11 @@ def test_owlqn_finds_the_exact_zeros(l1, l2):
         (sp.optim.proximal_sgd(1e-4), None),
         (sp.optim.proximal_adam(optax.linear_schedule(0.02, 0, 1500)), None),
         (sp.optim.proximal_adam(optax.linear_schedule(0.02, 0, 4500)), 50),
-        (optax.chain(optax.clip(1e6), sp.optim.proximal_adam(0.003)), None),
+        (optax.inject_hyperparams(sp.optim.proximal_sgd)(1e-4), None),
         (optax.adam(optax.linear_schedule(0.02, 0, 1500)), None),
         (sp.optim.lbfgs(), None),
     ],
-    ids=["sgd", "adam", "minibatch adam", "chained", "plain optax", "lbfgs"],
+    ids=["sgd", "adam", "minibatch adam", "injected", "plain optax", "lbfgs"],
 )
 def test_every_optimizer_reaches_the_l1_optimum(optimizer, batch_size):
     best = regress(W0, (X, Y), l1=30, l2=1, tolerance=1e-8)
@@ -199,6 +199,28 @@ def test_failures_are_reported_with_usable_parameters():
     assert regress(W0, (X, Y), max_iterations=2).status == "max_iterations"
 
 
+def test_standing_still_far_from_the_optimum_is_not_convergence():
+    warming_up = optax.sgd(optax.piecewise_constant_schedule(1e-13, {30: 1e9}))
+    result = regress(W0, (X, Y), l2=300, optimizer=warming_up)
+    assert result.converged and result.objective == pytest.approx(lasso(0, 300)[1], rel=1e-4)
+
+
+@pytest.mark.parametrize("scale", [1e4, 1e6, 1e9])
+def test_inputs_of_very_different_scale(scale):
+    x = np.column_stack([X[:, 1:], scale * (1 + X[:, 0])])
+    best = ((x @ np.linalg.lstsq(x, Y, rcond=0)[0] - Y) ** 2).sum()
+    for optimizer in None, sp.optim.lbfgs(sizes=1 / abs(x).max(0)):
+        result = regress(W0, (x, Y), optimizer=optimizer)
+        assert result.converged and result.objective == pytest.approx(best, rel=1e-3)
+
+
+def test_key_is_not_taken_for_another_option():
+    def scorer(w, x, gain=1.0):
+        return gain * linear(w, x)
+
+    assert sp.fit(scorer, W0, (X, Y), loss=squared, key=jax.random.key(0)).converged
+
+
 def test_key_reaches_the_scorer_only_in_training():
     seen = set()
 
@@ -259,6 +281,8 @@ def test_trainer_names_the_example(label, cause):
         ({"data": (X, Y, -np.ones(N))}, "example 0 has weight -1"),
         ({"data": (X, Y, np.ones(3))}, "one value for each example"),
         ({"data": Stream(), "batch_size": 4}, "batch_size"),
+        ({"l1": 1, "optimizer": optax.chain(optax.clip(1), sp.optim.proximal_sgd(1))}, "chained"),
+        ({"dev": lambda params: np.nan}, "dev value .* is NaN"),
         ({"l2": -1}, "l2 must be"),
         ({"l1": np.nan}, "l1 must be"),
         ({"params": np.zeros(D, int)}, "must be floats"),

@@ -85,6 +85,26 @@ def test_negative_and_huge_values():
     np.testing.assert_allclose(marginals, [[0, 1], [1, 0]], atol=1e-6)
 
 
+@pytest.mark.parametrize("wrap", [float, np.atleast_1d], ids=["sparse", "dense"])
+def test_attribute_with_huge_values_does_not_stall_training(wrap):
+    rng = np.random.default_rng(0)
+    tags, noise = rng.choice(["a", "b"], (30, 5)).tolist(), 1 + rng.random((30, 5)) / 10
+
+    def objective(scale):
+        rows = zip(tags, scale * noise, strict=True)
+        xs = [[{"w": y, "time": wrap(t)} for y, t in zip(*row, strict=True)] for row in rows]
+        return sp.Tagger.train(xs, tags).result.objective
+
+    assert objective(1.7e9) == pytest.approx(objective(100), rel=1e-3)
+
+
+def test_input_unlike_the_training_data_is_refused(tagger):
+    with pytest.raises(ValueError, match="2 fields, but had 1"):
+        tagger.predict([[("a", "b")]])
+    with pytest.raises(ValueError, match="no vector 'v'"):
+        sp.Tagger.train([np.eye(2)], [[0, 1]], max_iterations=0).predict([[{"v": np.ones(2)}]])
+
+
 def test_partial_labels_are_summed_over():
     partial = [["B-NP", None, "O"], *TAGS[1:]]
     trained = sp.Tagger.train(WORDS, partial, features=SIMPLE, constrain=False)
@@ -173,6 +193,8 @@ def test_weights_and_dev_set():
         ([["a"]], [[1.5]], {}, "sequence 0, token 0: a label is"),
         ([[["a", "b"]]], [["a"]], {}, "attributes or fields"),
         (WORDS, WORDS, {"max_labels": 5}, "were words given as the labels"),
+        ([["a", "b"]], [[0, sp.UNKNOWN]], {}, "label -1 is ambiguous"),
+        (WORDS, TAGS, {"features": lambda x, i: []}, "FeatureFunction"),
         (WORDS, TAGS, {"objective": "svm"}, "objective must be"),
         (WORDS, TAGS, {"objective": "hmm", "l2": 1}, "takes no l1"),
         (WORDS, TAGS, {"weights": [1]}, "weights must be 4"),

@@ -1,6 +1,8 @@
 """`structpred evaluate`."""
 
+import dataclasses
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from structpred import metrics
@@ -30,6 +32,7 @@ def run(flags: Any) -> None:
 def _score_model(flags: Any) -> dict[str, Any]:
     tagger = Tagger.load(flags.model)
     layout = FileLayout.remembered(tagger, flags.model)
+    layout = dataclasses.replace(layout, unknown_label=flags.unknown_label or layout.unknown_label)
     corpus = layout.read(flags.input, flags, labelled=True)
     gold = layout.labels(corpus)
     predicted = [list(map(str, tags)) for tags in tagger.predict(layout.inputs(corpus))]
@@ -40,9 +43,16 @@ def _score_columns(flags: Any) -> dict[str, Any]:
     corpus = read_corpus(flags.input, flags.format, flags.encoding)
     require_tokens(corpus)
     fields = corpus.columns.fields
-    if corpus.format != "columns" or len(fields) < 2 or not set(fields[-2]) & set(fields[-1]):
+    if corpus.format != "columns" or len(fields) < 2 or not _share_labels(*fields[-2:]):
         raise ValueError(
             f"{corpus.place(0)}: without --model, the last two columns must be the gold and the "
             "predicted label"
         )
-    return metrics.tagging_report(*map(corpus.columns.split, fields[-2:]))
+    gold = [None if label == flags.unknown_label else label for label in fields[-2]]
+    return metrics.tagging_report(corpus.columns.split(gold), corpus.columns.split(fields[-1]))
+
+
+def _share_labels(gold: Sequence[str], predicted: Sequence[str]) -> bool:
+    """`O` is in every chunk encoding, so it counts only if one side has nothing else."""
+    shared = set(gold) & set(predicted)
+    return bool(shared - {"O"}) or (bool(shared) and {"O"} in (set(gold), set(predicted)))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from structpred.features import Columns, Template
@@ -15,57 +15,80 @@ _FORM, _UPOS = CONLLU_FIELDS.index("form"), CONLLU_FIELDS.index("upos")
 
 @dataclasses.dataclass(frozen=True)
 class FileLayout:
-    """How the training file was laid out."""
+    """How the training file was laid out.
+
+    Attributes:
+      input_columns: the fields that make a token for the tagger, in order.
+      tabs_only: some field held a space, so spaces do not separate.
+      input_like_labels: the last input column held values that are also labels.
+    """
 
     format: str
     width: int
     label_column: int
-    unknown_label: str | None
+    input_columns: list[int]
+    unknown_label: str | None = None
+    tabs_only: bool = False
+    input_like_labels: bool = False
 
     @classmethod
-    def of(cls, corpus: Corpus, label_column: str | None, unknown: str | None) -> "FileLayout":
+    def of(cls, corpus: Corpus, flags: Any, template: Template | None) -> "FileLayout":
         """For a training file."""
         require_tokens(corpus)
+        fields = corpus.columns.fields
         if corpus.width < 2:
             raise ValueError(
                 f"{corpus.place(0)}: 1 field, but training needs an input and a label, "
                 "separated by spaces or tabs"
             )
-        column = corpus.column_number(label_column)
-        if corpus.format == "conllu":
-            if column <= _FORM:
+        label = corpus.column_number(flags.label_column)
+        read = template.columns() if template else {}
+        for column, place in read.items():
+            if column == label:
+                raise ValueError(f"{place}: reads column {column}, which is the label")
+            if column >= corpus.width:
                 raise ValueError(
-                    f"{corpus.name}: column {column} is the word or its ID, not a label; "
-                    "choose another --label_column"
+                    f"{place}: reads column {column}, but {corpus.name} has 0..{corpus.width - 1}"
                 )
-            # Every word has a UPOS, so there `_` can only mean that it was not annotated.
-            unknown = "_" if unknown is None and column == _UPOS else unknown
-        return cls(corpus.format, corpus.width, column, unknown)
+        if corpus.format == "conllu":
+            return cls._of_conllu(corpus, label, read, flags.unknown_label)
+        is_numbered = corpus.width == len(CONLLU_FIELDS) and fields[0][0] in ("1", "1-2")
+        if is_numbered and not flags.format and flags.label_column is None:
+            raise ValueError(
+                f"{corpus.place(0)}: this looks like CoNLL-U; give --format=conllu, "
+                "or --format=columns if it is not"
+            )
+        inputs = [column for column in range(corpus.width) if column != label]
+        has_spaces = any(" " in value for field in fields for value in set(field))
+        like_labels = _are_labels(fields[inputs[-1]], set(fields[label]), 0.5)
+        return cls(
+            "columns", corpus.width, label, inputs, flags.unknown_label, has_spaces, like_labels
+        )
+
+    @classmethod
+    def _of_conllu(
+        cls, corpus: Corpus, label: int, read: dict[int, str], unknown: str | None
+    ) -> "FileLayout":
+        if label <= _FORM:
+            raise ValueError(
+                f"{corpus.name}: column {label} is the word or its ID, not a label; "
+                "choose another --label_column"
+            )
+        if 0 in read:
+            raise ValueError(f"{read[0]}: reads column 0, CoNLL-U's ID; the word is column 1")
+        # Every word has a UPOS, so there `_` can only mean that it was not annotated.
+        unknown = "_" if unknown is None and label == _UPOS else unknown
+        # Fields other than the word would give the label away, unless a template asks for them.
+        return cls("conllu", corpus.width, label, sorted({_FORM, *read}), unknown)
 
     @classmethod
     def remembered(cls, tagger: Tagger, path: str) -> "FileLayout":
         """For a model. One trained in Python reads its fields, followed by the label."""
         if "file" in tagger.notes:
             return cls(**tagger.notes["file"])
-        if not isinstance(tagger.features, Template):
+        if tagger.fields is None:
             raise ValueError(f"{path}: this model reads feature dicts, so use it from Python")
-        inputs = max(tagger.features.columns(), default=0) + 1
-        return cls("columns", inputs + 1, inputs, None)
-
-    @property
-    def input_columns(self) -> list[int]:
-        """What the built-in features read. CoNLL-U's other fields would give the label away."""
-        if self.format == "conllu":
-            return [_FORM]
-        return [column for column in range(self.width) if column != self.label_column]
-
-    def check_template(self, template: Template) -> None:
-        """Refuses a template that reads what it should not."""
-        for column, place in template.columns().items():
-            if column == self.label_column:
-                raise ValueError(f"{place}: reads column {column}, which is the label")
-            if column == 0 and self.format == "conllu":
-                raise ValueError(f"{place}: reads column 0, CoNLL-U's ID; the word is column 1")
+        return cls("columns", tagger.fields + 1, tagger.fields, list(range(tagger.fields)))
 
     def read(self, path: str, flags: Any, *, labelled: bool) -> Corpus:
         """Reads a further file, which must be laid out like the training file."""
@@ -73,13 +96,24 @@ class FileLayout:
         if format != self.format:
             raise ValueError(f"{path}: read as {format}, but the model is for {self.format}")
         widths = [self.width] if labelled else [self.width - 1, self.width]
-        return read_corpus(path, format, flags.encoding, widths=widths)
+        return read_corpus(path, format, flags.encoding, widths=widths, tabs_only=self.tabs_only)
+
+    def refuse_labels_as_input(self, corpus: Corpus, labels: Collection[str]) -> None:
+        """A file one column short should lack the label, but may lack an input instead."""
+        is_short = 1 < corpus.width == self.width - 1 == self.label_column
+        if is_short and not self.input_like_labels:
+            last = corpus.columns.fields[-1]
+            if len(set(last)) > 1 and _are_labels(last, labels, 0.9):
+                raise ValueError(
+                    f"{corpus.place(0)}: the last column holds labels, so an input column is "
+                    f"missing: the model reads {len(self.input_columns)}"
+                )
 
     def inputs(self, corpus: Corpus) -> Columns:
-        """The fields, with a blank in place of the label."""
-        fields, blank = corpus.columns.fields.copy(), [""] * len(corpus.token_lines)
-        has_label = len(fields) == self.width
-        fields[self.label_column : self.label_column + has_label] = [blank]
+        """The fields that the tagger reads, whether or not the file has the label."""
+        fields = corpus.columns.fields
+        if len(fields) == self.width:
+            fields = [fields[column] for column in self.input_columns]
         return Columns(fields, corpus.columns.lengths)
 
     def labels(self, corpus: Corpus) -> list[Sequence[str | None]]:
@@ -93,6 +127,10 @@ class FileLayout:
                 f"{corpus.place(0)}: column {self.label_column} holds no labels, only {column[0]!r}"
             )
         return corpus.columns.split([None if x == self.unknown_label else x for x in column])
+
+
+def _are_labels(values: Sequence[str], labels: Collection[str], share: float) -> bool:
+    return sum(map(labels.__contains__, values)) >= share * len(values)
 
 
 def require_tokens(corpus: Corpus) -> None:

@@ -1,8 +1,10 @@
 """Chooses the subcommand, and turns failures into one line and an exit status."""
 
 import importlib
+import io
 import os
 import sys
+import warnings
 
 import structpred
 from structpred.cli import options
@@ -43,9 +45,18 @@ def _dispatch(command: str, rest: list[str]) -> None:
         print(options.usage(command))
     else:
         values = options.parse(command, rest)
-        importlib.import_module(f"structpred.cli.{command}").run(values)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        run = importlib.import_module(f"structpred.cli.{command}").run
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *where, **more: _say(f"warning: {message}")
+            run(values)
 
 
 def _fail(message: str, status: int = 1) -> int:
-    print("structpred:", " ".join(message.splitlines()), file=sys.stderr)
+    _say(message)
     return status
+
+
+def _say(message: str) -> None:
+    print("structpred:", " ".join(message.splitlines()), file=sys.stderr)

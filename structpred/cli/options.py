@@ -34,7 +34,7 @@ COMMANDS = {
         "Score a model on labelled input; without a model, score the last column against the one "
         "before it.",
         ("input",),
-        ("model", *_READING, "json"),
+        ("model", *_READING, "unknown_label", "json"),
     ),
     "inspect": Command("Describe a model and show its strongest weights.", ("model",), ("top",)),
     "demo": Command("Compare an HMM, a MEMM, pseudolikelihood and a CRF on Python source.", (), ()),
@@ -72,7 +72,11 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
         "From 0, or from the end if negative, or a CoNLL-U field name. By default the last "
         "column, or upos.",
     ),
-    "unknown_label": (_text, None, "A label that means 'not annotated'; crf and memm sum over it."),
+    "unknown_label": (
+        _text,
+        None,
+        "A label that means 'not annotated': crf and memm sum over it, and it is not scored.",
+    ),
     "template": (_text, None, "A CRF++ feature template; by default built-in features for text."),
     "pairs": (_choice("observed", "all"), "observed", "The labels an attribute has weights for."),
     "min_count": (_count, 1, "Drop attributes that occur less often."),

@@ -17,6 +17,7 @@ def run(flags: Any) -> None:
     tagger = Tagger.load(flags.model)
     layout = FileLayout.remembered(tagger, flags.model)
     corpus = layout.read(flags.input, flags, labelled=False)
+    layout.refuse_labels_as_input(corpus, set(map(str, tagger.labels)))
     labels = [str(label) for tags in tagger.predict(layout.inputs(corpus)) for label in tags]
     try:
         output = corpus.with_labels(labels, layout.label_column).encode(flags.encoding)

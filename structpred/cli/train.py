@@ -2,18 +2,19 @@
 
 import dataclasses
 import json
-import sys
+import os
 import time
 from typing import Any
 
 import numpy as np
 
 from structpred.cli.file_layout import FileLayout, check_destination
+from structpred.cli.tables import printable
 from structpred.features import Template
 from structpred.io import Corpus, files, read_corpus
 from structpred.tasks import objectives
 from structpred.tasks.labels import MAX_LABELS
-from structpred.tasks.tagger import Tagger, default_template
+from structpred.tasks.tagger import Tagger
 from structpred.training.result import FitResult, Status
 
 _FEW_LABELS = 100
@@ -33,24 +34,26 @@ def run(flags: Any) -> None:
     """Trains, saves and reports."""
     started = time.perf_counter()
     check_destination(flags, "model", "train", "dev", "template")
+    _refuse_to_replace_text(flags.model)
     corpus = read_corpus(flags.train, flags.format, flags.encoding)
-    layout = FileLayout.of(corpus, flags.label_column, flags.unknown_label)
-    labels = layout.labels(corpus)
-    _check_labels(corpus, layout, flags)
+    template = None
     if flags.template:
         template = Template(files.read_text(flags.template, flags.encoding), flags.template)
-        layout.check_template(template)
-    else:
-        template = default_template(layout.input_columns, flags.objective)
+    layout = FileLayout.of(corpus, flags, template)
+    labels = layout.labels(corpus)
+    _check_labels(corpus, layout, flags)
     dev = None
     if flags.dev:
         held_out = layout.read(flags.dev, flags, labelled=True)
         dev = layout.inputs(held_out), layout.labels(held_out)
+        seen, found = (set(c.columns.fields[layout.label_column]) for c in (corpus, held_out))
+        if not seen & found:
+            raise ValueError(f"{held_out.place(0)}: none of its labels occurs in {corpus.name}")
 
     tagger = Tagger.train(
         layout.inputs(corpus),
         labels,
-        features=template,
+        features=template and template.for_columns(layout.input_columns),
         dev=dev,
         max_labels=flags.max_labels or MAX_LABELS,
         **{name: flags[name].value for name in _PASSED_ON},
@@ -63,7 +66,18 @@ def run(flags: Any) -> None:
     summary = _summary(tagger, tagger.result, corpus, flags)
     tagger.notes = {"task": flags.task, "file": dataclasses.asdict(layout), "training": summary}
     tagger.save(flags.model)
-    _report(summary | {"seconds": round(time.perf_counter() - started, 2)}, flags)
+    _report(summary | {"seconds": round(time.perf_counter() - started, 2)}, tagger, flags)
+
+
+def _refuse_to_replace_text(path: str) -> None:
+    """Lines of text at the model's path are a corpus or a template, named by mistake."""
+    if path == "-":
+        raise ValueError("--model must name a file")
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            head = file.read(4096)
+        if b"\0" not in head and head.count(b"\n") > 1:
+            raise ValueError(f"{path}: --model would overwrite a text file; delete it first")
 
 
 def _check_labels(corpus: Corpus, layout: FileLayout, flags: Any) -> None:
@@ -106,16 +120,17 @@ def _summary(tagger: Tagger, result: FitResult, corpus: Corpus, flags: Any) -> d
     return summary
 
 
-def _report(summary: dict[str, Any], flags: Any) -> None:
-    if summary["status"] == Status.LINE_SEARCH_FAILED:
-        print("structpred: warning: the line search failed before convergence", file=sys.stderr)
+def _report(summary: dict[str, Any], tagger: Tagger, flags: Any) -> None:
     if flags.json:
         print(json.dumps(summary))
         return
+    shown = " ".join(map(printable, tagger.labels[:5])) + (" ..." if tagger.labels[5:] else "")
     print(
-        "{sequences:,} sequences, {tokens:,} tokens, {labels:,} labels\n"
+        "{sequences:,} sequences, {tokens:,} tokens, {labels:,} labels ({shown})\n"
         "{weights:,} weights, {nonzero_weights:,} non-zero\n"
-        "objective {objective:.2f} after {iterations} iterations: {status}".format(**summary)
+        "objective {objective:.2f} after {iterations} iterations: {status}".format(
+            shown=shown, **summary
+        )
     )
     if "dev_score" in summary:
         print("dev score {dev_score:.2%} at iteration {kept_iteration}".format(**summary))

@@ -32,7 +32,9 @@ def encode(
 ) -> list[Encoded]:
     """Encodes blocks of token numbers (-1 for padding); blocks of one size get one shape."""
     for name, block in attributes.dense.items():
-        if index.dense.get(name, block.shape[1]) != block.shape[1]:
+        if name not in index.dense:
+            raise ValueError(f"the model has no vector {name!r}, only {list(index.dense)}")
+        if index.dense[name] != block.shape[1]:
             raise ValueError(
                 f"vector {name!r} has {block.shape[1]} values, but the model has "
                 f"weights for {index.dense[name]}"

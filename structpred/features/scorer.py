@@ -15,6 +15,7 @@ from structpred.structures.chain_layout import Packing
 from structpred.structures.checks import UNKNOWN
 
 Params = dict[str, Any]
+_ORDINARY_VALUE = 4
 
 
 class Placement(Protocol):
@@ -123,6 +124,24 @@ class LinearScorer:
             params[kind] = np.zeros(len(index.cells), np.float32)
             params[f"{kind}_dense"] = np.zeros((sum(index.dense.values()), index.width), np.float32)
         return params
+
+    def typical_sizes(self, features: Features) -> Params | None:
+        """For `sp.optim.lbfgs`: smaller weights for attributes with large values, if any have."""
+        sizes = {name: np.ones_like(zeros) for name, zeros in self.zeros().items()}
+        for kind, index in self.indexes.items():
+            attributes = getattr(features, kind)
+            if attributes.values is not None:
+                # The last entry collects the attributes that have no weights.
+                largest = np.zeros(len(index.names) + 1, np.float32)
+                numbers = index.find(attributes.names)[attributes.ids]
+                np.maximum.at(largest, numbers, np.abs(attributes.values))
+                sizes[kind] /= np.maximum(largest[index.owners] / _ORDINARY_VALUE, 1)
+            rows = arrays.split(sizes[f"{kind}_dense"], np.array([*index.dense.values()], int))
+            for name, block in zip(index.dense, rows, strict=True):
+                if name in attributes.dense:
+                    largest = np.abs(attributes.dense[name]).max(0, initial=0)
+                    block /= np.maximum(largest[:, None] / _ORDINARY_VALUE, 1)
+        return sizes if any((size < 1).any() for size in sizes.values()) else None
 
     def including(self, old: "LinearScorer", old_params: Params) -> tuple["LinearScorer", Params]:
         """A scorer with the weights of both, and parameters that hold the old values.

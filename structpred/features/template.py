@@ -119,7 +119,7 @@ class Template:
                 known = ", ".join([*_VIEWS, *(f"{name}N" for name in _SIZED_VIEWS)])
                 raise ValueError(f"{place}: unknown macro %{view}{size}; there are {known}")
             macros.append(_Macro(view, int(size or 0), int(row), int(column)))
-        if any("%" in literal for literal in literals):
+        if any("%" in literal for literal in literals) or (not macros and "x[" in line):
             raise ValueError(f"{place}: a macro must look like %x[row,column]: {line[:80]!r}")
         return _Line(number, literals, macros)
 
@@ -130,6 +130,17 @@ class Template:
             for line in reversed(self._lines)
             for macro in line.macros
         }
+
+    def for_columns(self, kept: Sequence[int]) -> "Template":
+        """The same attributes, from tokens that have only the fields numbered `kept`."""
+
+        def renumber(macro: re.Match[str]) -> str:
+            view, size, row, column = macro.groups("")
+            if int(column) not in kept:  # in a comment
+                return macro[0]
+            return f"%{view}{size}[{row},{kept.index(int(column))}]"
+
+        return Template(_MACRO.sub(renumber, self.text), self.source)
 
     def __call__(self, sequences: Any) -> Features:
         """The features of `Columns`, or of sequences of strings or rows of strings."""

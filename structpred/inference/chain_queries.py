@@ -27,7 +27,7 @@ def kl_terms(p: Trellis, q: Trellis) -> tuple[Array, Array, Array]:
     p, q = (Trellis(x.unary.astype(dtype), x.transition.astype(dtype), x.first) for x in (p, q))
     pairs = (p.unary, q.unary), (p.transition, q.transition)
     unary_gap, transition_gap = (
-        numerics.finite_or_zero(ours) - numerics.finite_or_zero(theirs) for ours, theirs in pairs
+        numerics.countable(ours - numerics.finite_or_zero(theirs)) for ours, theirs in pairs
     )
     log_norms, gap = chain_sums.expectations(p, unary_gap, transition_gap)
     other_log_norms = chain_sums.log_normalizers(q)
@@ -53,4 +53,6 @@ def locally_normalized_unary(trellis: Trellis) -> Array:
     """
     unary = jnp.where(trellis.first, numerics.log_softmax(trellis.unary, 1), trellis.unary)
     normalizer = jnp.where(trellis.last, 0, following(chain_sums.log_row_sums(trellis)))
-    return jnp.where(normalizer == -jnp.inf, -jnp.inf, unary - numerics.finite_or_zero(normalizer))
+    # Beyond this no digit of the label's own score would survive: it is a mask, like -1e9.
+    is_dead_end = normalizer < -1 / jnp.finfo(unary.dtype).eps
+    return jnp.where(is_dead_end, -jnp.inf, unary - jnp.where(is_dead_end, 0, normalizer))

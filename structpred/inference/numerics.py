@@ -15,6 +15,11 @@ def finite_or_zero(scores: Array) -> Array:
     return jnp.where(scores == -jnp.inf, 0, scores)
 
 
+def countable(scores: Array) -> Array:
+    """Scores to take the expectation of: 0 for `-inf`, and for stand-ins that would overflow."""
+    return jnp.where(scores < -(float(jnp.finfo(scores.dtype).max) ** 0.5), 0, scores)
+
+
 def peak(scores: Array, axis: Axes) -> Array:
     """The constant to subtract before exponentiating: the maximum, or 0 if all is forbidden."""
     return finite_or_zero(jnp.max(lax.stop_gradient(scores), axis, keepdims=True))

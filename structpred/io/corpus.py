@@ -64,25 +64,26 @@ class Corpus:
     def with_labels(self, labels: Sequence[str], column: int) -> str:
         """The file with a label for each token: in `column` for CoNLL-U, else as a last field."""
         lines = self.lines.copy()
+        is_spaced = self.width > 1 and "\t" not in lines[self.token_lines[0]]
+        separator = " " if is_spaced and not any(" " in label for label in set(labels)) else "\t"
         for index, label in zip(self.token_lines, labels, strict=True):
             if self.format == "conllu":
                 fields = lines[index].split("\t")
                 fields[column] = label
                 lines[index] = "\t".join(fields)
             else:
-                lines[index] = _append(lines[index], label)
+                lines[index] = _append(lines[index], label, separator)
         if self.format == "columns":
             # Scorers want as many fields on a marker line as on the others.
-            lines = [_append(line, "O") if _is_marker(line) else line for line in lines]
+            lines = [_append(line, "O", separator) if _is_marker(line) else line for line in lines]
         text = "\n".join(line if line.strip(_BLANK) else "" for line in lines)
         if self.format == "conllu" and labels:
             return text.rstrip("\n") + "\n\n"
         return text + "\n" if text and not text.endswith("\n") else text
 
 
-def _append(line: str, field: str) -> str:
-    line = line.rstrip(_BLANK)
-    return line + (" " if " " in line and "\t" not in line and " " not in field else "\t") + field
+def _append(line: str, field: str, separator: str) -> str:
+    return line.rstrip(_BLANK) + separator + field
 
 
 def _is_marker(line: str) -> bool:
@@ -100,6 +101,7 @@ def read_corpus(
     encoding: str = "utf-8",
     *,
     widths: Collection[int] = (),
+    tabs_only: bool = False,
 ) -> Corpus:
     """Reads one token per line, with blank lines between sequences.
 
@@ -108,6 +110,7 @@ def read_corpus(
       format: "columns" or "conllu"; by default as the extension says, else columns.
       encoding: of the text.
       widths: for columns, the numbers of fields to accept; by default any.
+      tabs_only: for columns, never take a space for a separator.
 
     Raises:
       ValueError: naming the file, the line and the cause.
@@ -119,7 +122,7 @@ def read_corpus(
     if format == "conllu":
         token_lines, rows, starts = _conllu(name, lines)
     else:
-        token_lines, rows, starts = _columns(name, lines, widths)
+        token_lines, rows, starts = _columns(name, lines, widths, tabs_only)
     columns = Columns(list(zip(*rows, strict=True)), np.diff([*starts, len(rows)]))
     return Corpus(name, format, columns, lines, token_lines)
 
@@ -134,17 +137,18 @@ def _split_at_tabs(line: str) -> tuple[str, ...]:
 
 
 def _columns(
-    name: str, lines: list[str], widths: Collection[int]
+    name: str, lines: list[str], widths: Collection[int], tabs_only: bool
 ) -> tuple[list[int], list[tuple[str, ...]], Sequence[int]]:
     token_lines = [i for i, line in enumerate(lines) if line.strip(_BLANK) and not _is_marker(line)]
     starts = np.flatnonzero(np.diff(token_lines, prepend=-2) > 1).tolist()
-    complaints = []
+    complaints: list[tuple] = []
     # Fields may hold spaces only if tabs alone divide every line evenly.
-    for split in _split_at_blanks, _split_at_tabs:
+    tabs_only = tabs_only or _has_empty_cell_and_space(lines, token_lines)
+    for split in [_split_at_tabs] if tabs_only else [_split_at_blanks, _split_at_tabs]:
         rows = [split(lines[i]) for i in token_lines]
         counts = np.fromiter(map(len, rows), int, len(rows))
         usual = int(np.bincount(counts, minlength=1).argmax())
-        if split is _split_at_tabs and usual < 2:
+        if complaints and usual < 2:
             break
         odd = np.flatnonzero(counts != usual)
         if odd.size:
@@ -158,6 +162,19 @@ def _columns(
     line = lines[token_lines[token]]
     hint = " (for CoNLL-U, give --format=conllu)" if line.startswith("# ") and usual == 10 else ""
     raise ValueError(f"{name}:{token_lines[token] + 1}: {cause}: {line[:60]!r}{hint}")
+
+
+def _has_empty_cell_and_space(lines: list[str], token_lines: list[int]) -> bool:
+    """In a table of tabs the two would cancel, and blanks would divide the line wrongly."""
+    tabs = lines[token_lines[0]].count("\t") if token_lines else 0
+    if not tabs or any(lines[i].count("\t") != tabs for i in token_lines):
+        return False
+    if all(lines[i].rstrip(" ").endswith("\t") for i in token_lines):
+        return False
+    cells = (
+        [cell.strip(" ") for cell in lines[i].split("\t")] for i in token_lines if " " in lines[i]
+    )
+    return any("" in row and any(" " in cell for cell in row) for row in cells)
 
 
 def _fields(count: int) -> str:

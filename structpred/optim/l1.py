@@ -15,11 +15,18 @@ class L1State(NamedTuple):
     strength: PyTree  # shaped like the parameters, each leaf broadcastable
 
 
+class PenalizedState(NamedTuple):
+    """The state of a first-order optimizer that applies the L1 penalty."""
+
+    l1: L1State
+    inner: Any
+
+
 def per_leaf(strength: PyTree, params: PyTree) -> PyTree:
-    """A number, or a prefix of the parameters' tree, as one array for each parameter."""
+    """A number, or a prefix of the parameters' tree, as a float32 or wider array for each."""
 
     def for_leaf(value: Any, leaf: Array) -> Array:
-        return jnp.array(value, jnp.result_type(leaf))
+        return jnp.array(value, jnp.result_type(leaf, jnp.float32))
 
     return jax.tree.map(for_leaf, jax.tree.broadcast(strength, params), params)
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 
 from structpred.optim import l1 as geometry
-from structpred.optim.l1 import L1State, PyTree
+from structpred.optim.l1 import L1State, PenalizedState, PyTree
 
 
 def proximal_sgd(
@@ -50,10 +50,12 @@ def _proximal(
 ) -> optax.GradientTransformation:
     def init(params: PyTree) -> tuple:
         count = jnp.zeros((), jnp.int32)
-        return L1State(geometry.per_leaf(l1, params)), direction.init(params), count
+        return PenalizedState(
+            L1State(geometry.per_leaf(l1, params)), (direction.init(params), count)
+        )
 
     def update(gradient: PyTree, state: tuple, params: PyTree) -> tuple[PyTree, tuple]:
-        penalty, inner, count = state
+        penalty, (inner, count) = state
         rate = learning_rate(count) if callable(learning_rate) else learning_rate
         directions, inner = direction.update(gradient, inner, params)
         sizes = jax.tree.broadcast(step_sizes(inner, params), params)
@@ -63,7 +65,7 @@ def _proximal(
             return (moved - w).astype(w.dtype)
 
         updates = jax.tree.map(change, params, directions, sizes, penalty.strength)
-        return updates, (penalty, inner, optax.safe_increment(count))
+        return updates, PenalizedState(penalty, (inner, optax.safe_increment(count)))
 
     return optax.GradientTransformation(init, update)
 
@@ -75,11 +77,12 @@ def orthant_wise(
     optimizer = optax.with_extra_args_support(optimizer)
 
     def init(params: PyTree) -> tuple:
-        return L1State(geometry.per_leaf(l1, params)), optimizer.init(params)
+        return PenalizedState(L1State(geometry.per_leaf(l1, params)), optimizer.init(params))
 
     def update(gradient: PyTree, state: tuple, params: PyTree, **extra: Any) -> tuple:
         penalty, inner = state
         slopes = jax.tree.map(geometry.pseudo_gradient, params, gradient, penalty.strength)
+        slopes = optax.tree.cast_like(slopes, gradient)
         if "value_fn" in extra:
             smooth = extra["value_fn"]
             extra = extra | {
@@ -90,6 +93,6 @@ def orthant_wise(
         updates, inner = optimizer.update(slopes, inner, params, **extra)
         moved = optax.apply_updates(params, updates)
         moved = jax.tree.map(geometry.keep_orthant, moved, params, slopes, penalty.strength)
-        return optax.tree.sub(moved, params), (penalty, inner)
+        return optax.tree.sub(moved, params), PenalizedState(penalty, inner)
 
     return optax.GradientTransformationExtraArgs(init, update)

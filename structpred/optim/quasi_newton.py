@@ -43,14 +43,17 @@ class QuasiNewtonState(NamedTuple):
     rejections: Array
     curvature: curvature.Curvature
     l1: L1State | None
+    sizes: PyTree | None
 
 
-def lbfgs(*, memory: int = 10) -> optax.GradientTransformationExtraArgs:
+def lbfgs(*, memory: int = 10, sizes: PyTree = None) -> optax.GradientTransformationExtraArgs:
     """L-BFGS (Liu and Nocedal, 1989) with backtracking. Call it as `owlqn` is called."""
-    return _quasi_newton(None, memory)
+    return _quasi_newton(None, memory, sizes)
 
 
-def owlqn(l1: PyTree = 0.0, *, memory: int = 10) -> optax.GradientTransformationExtraArgs:
+def owlqn(
+    l1: PyTree = 0.0, *, memory: int = 10, sizes: PyTree = None
+) -> optax.GradientTransformationExtraArgs:
     """Orthant-wise L-BFGS (Andrew and Gao, 2007): minimises f(w) + sum(l1 * |w|).
 
     Give `update` the value and gradient of f alone. Unlike the paper, it learns curvature only
@@ -59,6 +62,8 @@ def owlqn(l1: PyTree = 0.0, *, memory: int = 10) -> optax.GradientTransformation
     Args:
       l1: a number, or a pytree prefix of the parameters. Under `sp.fit`, give it to `fit`.
       memory: the number of curvature pairs kept.
+      sizes: how large each parameter is expected to be, where they differ by orders of
+        magnitude. It changes the path, not the objective.
 
     >>> f = lambda w: ((w - jnp.array([3.0, 0.2])) ** 2).sum()
     >>> optimizer, w = owlqn(l1=1.0), jnp.zeros(2)
@@ -70,10 +75,12 @@ def owlqn(l1: PyTree = 0.0, *, memory: int = 10) -> optax.GradientTransformation
     >>> state.params.round(4).tolist()
     [2.5, 0.0]
     """
-    return _quasi_newton(l1, memory)
+    return _quasi_newton(l1, memory, sizes)
 
 
-def _quasi_newton(l1: PyTree | None, memory: int) -> optax.GradientTransformationExtraArgs:
+def _quasi_newton(
+    l1: PyTree | None, memory: int, sizes: PyTree
+) -> optax.GradientTransformationExtraArgs:
     if memory < 1:
         raise ValueError(f"memory must be at least 1, not {memory}")
 
@@ -92,6 +99,7 @@ def _quasi_newton(l1: PyTree | None, memory: int) -> optax.GradientTransformatio
             rejections=jnp.zeros((), jnp.int32),
             curvature=curvature.empty(memory, params, dtype),
             l1=None if l1 is None else L1State(geometry.per_leaf(l1, params)),
+            sizes=None if sizes is None else geometry.per_leaf(sizes, params),
         )
 
     def update(
@@ -129,11 +137,14 @@ def _update(
     base = optax.tree.where(state.accepted, tried, base)
     gradient = optax.tree.where(state.accepted, gradient, state.gradient)
     slope = slope_at(base, gradient)
-    steepness = jnp.sqrt(_dot(slope, slope))
+    sizes, pull = state.sizes, _times(slope, state.sizes)
+    steepness = jnp.sqrt(_dot(pull, pull))
     first_scale = 1 / jnp.where(steepness > 0, steepness, 1)
     known = state.curvature._replace(scale=jnp.where(is_first, first_scale, state.curvature.scale))
     learns = state.accepted & ~is_first
-    known, newton = curvature.learn_and_apply(known, step, change, learns, slope)
+    step = step if sizes is None else optax.tree.div(step, sizes)
+    known, newton = curvature.learn_and_apply(known, step, _times(change, sizes), learns, pull)
+    newton = _times(newton, sizes)
     optimal = state.optimal | (state.accepted & (steepness == 0))
 
     trial = optax.tree.add_scale(base, -state.step_size, newton)
@@ -147,6 +158,10 @@ def _update(
         curvature=known,
         optimal=optimal,
     )
+
+
+def _times(tree: PyTree, sizes: PyTree | None) -> PyTree:
+    return tree if sizes is None else optax.tree.mul(tree, sizes)
 
 
 def _dot(left: PyTree, right: PyTree) -> Array:

@@ -19,7 +19,7 @@ from structpred.structures.chain_layout import Layout, Packing
 from structpred.structures.checks import ABSENT, UNKNOWN, compiled
 
 _SCORES = ("unary", "_transition", "_start", "_end")
-_ARRAYS = (*_SCORES, "mask", "packing")
+_ARRAYS = (*_SCORES, "_mask", "packing")
 _FLAGS = ("_has_holes", "_is_centered", "_is_local")
 
 
@@ -95,14 +95,15 @@ class Chain:
 
     def _set_mask(self, lengths: ArrayLike | None, mask: ArrayLike | None) -> None:
         shape = self.unary.shape[:-1]
-        self.mask = jnp.ones(shape, bool)
+        self._mask: Array | None = None
         if mask is not None:
+            self.unary = checks.poison_unless_boolean(self.unary, mask)
             mask = checks.as_booleans(mask, "mask")
             checks.require_broadcast("mask", mask.shape, shape)
-            self.mask &= mask
+            self._mask = self.mask & mask
         if self.packing is not None:
             self.packing.check(shape)
-            self.mask &= jnp.asarray(self.packing.ids) >= 0
+            self._mask = self.mask & (jnp.asarray(self.packing.ids) >= 0)
         if lengths is not None:
             lengths = checks.as_integers(lengths, "lengths")
             checks.require_broadcast("lengths", lengths.shape, shape[:-1])
@@ -112,7 +113,7 @@ class Chain:
                 self.unary = checks.poison(self.unary, jnp.asarray(wrong[..., None]))
             elif wrong.any():
                 raise ValueError(f"lengths must lie in 0..{shape[-1]}; got {values}")
-            self.mask &= (jnp.arange(shape[-1]) < lengths[..., None]) | wrong
+            self._mask = self.mask & ((jnp.arange(shape[-1]) < lengths[..., None]) | wrong)
 
     def tree_flatten(self) -> tuple[list[Any], tuple[bool, ...]]:
         return [getattr(self, name) for name in _ARRAYS], tuple(getattr(self, f) for f in _FLAGS)
@@ -137,6 +138,11 @@ class Chain:
         return self.unary.shape[-1]
 
     @property
+    def mask(self) -> Array:
+        """[..., T]: the positions that count."""
+        return jnp.ones(self.unary.shape[:-1], bool) if self._mask is None else self._mask
+
+    @property
     def transition(self) -> Array:
         """[L, L] if there is one table for all positions and examples, else [..., T-1, L, L]."""
         tables = self._transition
@@ -158,7 +164,7 @@ class Chain:
         """log Z: the log of the sum of exp(score) over all outputs."""
         layout, trellis = self.centered()._trellis()
         log_z = layout.total(chain_sums.log_normalizers(trellis))
-        return log_z if self._is_centered else log_z + self._offset()
+        return log_z + self._offset()
 
     def log_prob(self, y: ArrayLike) -> Array:
         """log p(y)."""
@@ -188,7 +194,7 @@ class Chain:
     def entropy(self) -> Array:
         """The entropy, in nats."""
         layout, trellis = self.centered()._trellis()
-        scores = map(numerics.finite_or_zero, trellis[:2])
+        scores = map(numerics.countable, trellis[:2])
         log_norms, expected = chain_sums.expectations(trellis, *scores)
         entropy = layout.total(numerics.finite_or_zero(log_norms) - expected)
         return jnp.where(layout.total(log_norms) == -jnp.inf, 0, numerics.at_least_zero(entropy))
@@ -275,7 +281,7 @@ class Chain:
         end: ArrayLike | None = None,
     ) -> Self:
         """Forbids whatever is false. Each argument is shaped like the scores it applies to."""
-        changes = {}
+        changes, given = {}, (allowed, transitions, start, end)
         if allowed is not None:
             allowed = checks.as_booleans(allowed, "allowed")
             checks.require_broadcast("allowed", allowed.shape, self.unary.shape)
@@ -290,6 +296,7 @@ class Chain:
         for name, keep in changes.items():
             scores = getattr(self, name)
             changes[name] = jnp.where(keep, zero if scores is None else scores, -jnp.inf)
+        changes["unary"] = checks.poison_unless_boolean(changes.get("unary", self.unary), *given)
         return self._replace(**changes, _is_centered=False)
 
     def given(self, y: ArrayLike) -> Self:
@@ -321,10 +328,10 @@ class Chain:
 
     def centered(self) -> Self:
         """The same distribution, with each part's best score moved to 0 to preserve precision."""
-        if self._is_centered:
+        if self._is_centered or self._is_local:
             return self
         shifted = {name: getattr(self, name) - peak for name, peak in self._peaks().items()}
-        return self._replace(**shifted, _is_centered=True, _is_local=False)
+        return self._replace(**shifted, _is_centered=True)
 
     # Internals
 
@@ -348,7 +355,7 @@ class Chain:
 
     def _offset(self) -> Array | float:
         """What `centered` takes from every output's score."""
-        if self._is_centered:
+        if self._is_centered or self._is_local:
             return 0.0
         return self._replace(**self._peaks())._score(jnp.zeros(self.mask.shape, jnp.int32))
 
@@ -408,7 +415,7 @@ class Chain:
     @compiled
     def _kl(self, other: "Chain") -> Array:
         layout, own = self.centered()._trellis()
-        theirs = other._replace(mask=self.mask, _has_holes=self._has_holes)
+        theirs = other._replace(_mask=self._mask, _has_holes=self._has_holes)
         log_norms, terms, escapes = chain_queries.kl_terms(own, theirs.centered()._trellis()[1])
         kl = numerics.at_least_zero(layout.total(terms))
         kl = jnp.where(layout.total(escapes) > 0, jnp.inf, kl)

@@ -72,6 +72,14 @@ def refuse_labels(labels: np.ndarray, wrong: np.ndarray, count: int) -> None:
     raise ValueError(f"label {label} at {list(index)} is outside 0..{count - 1}")
 
 
+def poison_unless_boolean(values: Array, *flags: Any) -> Array:
+    """The check of `as_booleans`, for flags that are traced."""
+    for array in (jnp.asarray(each) for each in flags if is_traced(each)):
+        if array.dtype != bool:
+            values = poison(values, jnp.any((array != 0) & (array != 1)))
+    return values
+
+
 def poison(values: Array, wrong: Array) -> Array:
     """Makes values, and their gradients, NaN: the only error that a traced program can give."""
     return values * jnp.where(wrong, jnp.nan, 1).astype(values.dtype)

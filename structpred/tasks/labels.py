@@ -7,7 +7,7 @@ import numpy as np
 
 from structpred.metrics import is_chunk_encoding
 from structpred.structures import constraints
-from structpred.structures.checks import UNKNOWN
+from structpred.structures.checks import ABSENT, UNKNOWN
 
 Label = str | int
 MAX_LABELS = 2000
@@ -16,6 +16,7 @@ SCHEMES = {"bio": constraints.bio, "iobes": constraints.iobes}
 
 def flatten(labels: Sequence[Sequence[Any]], lengths: np.ndarray) -> list[Label | None]:
     """One label per token, checked against the lengths of the input sequences."""
+    labels = list(labels)
     if len(labels) != len(lengths):
         raise ValueError(f"there are {len(lengths)} sequences, but labels for {len(labels)}")
     flat: list[Label | None] = []
@@ -41,6 +42,11 @@ def inventory(flat: list[Label | None], old: Sequence[Label], limit: int) -> lis
     new = {label for label in flat if label is not None}
     if not new:
         raise ValueError("there is no labelled token to train on")
+    if 0 in new and (special := new & {UNKNOWN, ABSENT, -100}):
+        raise ValueError(
+            f"label {special.pop()} is ambiguous: give None for an unknown label, leave padding "
+            "out, or use strings as labels"
+        )
     labels = [*old, *sorted(new - set(old), key=lambda label: (isinstance(label, str), label))]
     if len(labels) > limit:
         raise ValueError(

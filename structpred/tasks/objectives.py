@@ -6,7 +6,7 @@ from typing import Any
 import optax
 
 from structpred import losses
-from structpred.optim import proximal_adam
+from structpred.optim import lbfgs, proximal_adam
 
 SUMS_OVER_UNKNOWN = ("crf", "memm")
 # These have kinks, where L-BFGS stalls.
@@ -32,10 +32,10 @@ def default_l2(objective: str) -> float:
 
 
 def fit_settings(
-    objective: str, has_unknown: bool, batches: int, max_iterations: int | None
+    objective: str, has_unknown: bool, batches: int, max_iterations: int | None, sizes: Any
 ) -> dict[str, Any]:
     """The loss, optimizer and iteration limit."""
-    settings = {"loss": _LOSSES[objective]}
+    settings = {"loss": _LOSSES[objective], "optimizer": lbfgs(sizes=sizes)}
     if objective in SUMS_OVER_UNKNOWN:
         settings["loss"] = functools.partial(settings["loss"], partial=has_unknown)
     if objective in TRAINED_IN_MINIBATCHES:

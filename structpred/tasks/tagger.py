@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -53,6 +55,7 @@ class Tagger:
       scorer: with `params`, turns attributes into a Chain.
       objective: the name of what was minimised.
       scheme: "bio" or "iobes" if predictions are held to that scheme, else None.
+      fields: how many fields a token has, if `features` is a template.
       notes: any JSON data to keep in the model file.
       result: how training went; None after loading.
 
@@ -67,6 +70,7 @@ class Tagger:
     params: Params
     objective: str
     scheme: str | None
+    fields: int | None
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)
     result: FitResult | None = None
 
@@ -120,6 +124,15 @@ class Tagger:
             features = (
                 warm_start.features if warm_start else _default_features(sequences, objective)
             )
+        fields = None
+        if isinstance(features, Template):
+            sequences = Columns.of(sequences)
+            fields = len(sequences.fields)
+        elif not _takes_one_argument(features):
+            raise TypeError(
+                "features must take a list of sequences, as sp.features.Template(text) and "
+                "sp.features.FeatureFunction(lambda x, i: ...) do"
+            )
         extracted = _extract(features, sequences, objective)
         flat = label_sets.flatten(labels, extracted.lengths)
         names = label_sets.inventory(flat, warm_start.labels if warm_start else (), max_labels)
@@ -134,7 +147,7 @@ class Tagger:
             scorer, params = scorer.including(warm_start.scorer, warm_start.params)
             constrain = constrain and warm_start.scheme is not None
         scheme = label_sets.scheme_followed(names, gold, extracted.is_first) if constrain else None
-        tagger = cls(names, features, scorer, params, objective, scheme)
+        tagger = cls(names, features, scorer, params, objective, scheme, fields)
 
         in_minibatches = objective in objectives.TRAINED_IN_MINIBATCHES
         size = objectives.MINIBATCH_POSITIONS if in_minibatches else None
@@ -146,6 +159,7 @@ class Tagger:
             token_weights = np.repeat(example_weights, extracted.lengths)
             result = _counted(scorer, hmm.estimate(scorer, extracted, gold, token_weights), data)
         else:
+            sizes = scorer.typical_sizes(extracted)
             del extracted
             result = fit(
                 scorer,
@@ -156,7 +170,13 @@ class Tagger:
                 dev=dev and tagger._error_on(*dev),
                 patience=patience,
                 progress=progress,
-                **objectives.fit_settings(objective, is_partial, len(data), max_iterations),
+                **objectives.fit_settings(objective, is_partial, len(data), max_iterations, sizes),
+            )
+        if result.status in (Status.STALLED, Status.LINE_SEARCH_FAILED, Status.DIVERGED):
+            warnings.warn(
+                f"training ended short of the optimum: {result.status}",
+                RuntimeWarning,
+                stacklevel=2,
             )
         tagger.params, tagger.result = jax.device_get(result.params), result
         return tagger
@@ -177,7 +197,7 @@ class Tagger:
 
     def chains(self, sequences: Any) -> Iterator[tuple[batching.Block, Chain]]:
         """The distributions that `predict` decodes, block by block, for any other query."""
-        extracted = _extract(self.features, _as_sequence(sequences), self.objective)
+        extracted = self._extract(sequences)
         for block, inputs in self._encode(extracted):
             yield block, self._run(_itself, self.scheme, self.params, inputs, None)
 
@@ -208,6 +228,16 @@ class Tagger:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_run"}
 
+    def _extract(self, sequences: Any) -> Features:
+        sequences = _as_sequence(sequences)
+        if self.fields is not None and isinstance(self.features, Template):
+            sequences = Columns.of(sequences)
+            if len(sequences.fields) not in (0, self.fields):
+                raise ValueError(
+                    f"tokens have {len(sequences.fields)} fields, but had {self.fields} in training"
+                )
+        return _extract(self.features, sequences, self.objective)
+
     def _encode(
         self, features: Features, positions: int | None = None, round_shapes: bool = False
     ) -> _Encoded:
@@ -233,7 +263,7 @@ class Tagger:
         return jax.jit(run, static_argnums=(0, 1))
 
     def _query(self, query: Any, sequences: Any, known: Labels | None) -> tuple[Any, np.ndarray]:
-        extracted = _extract(self.features, _as_sequence(sequences), self.objective)
+        extracted = self._extract(sequences)
         held = None
         if known is not None:
             held = label_sets.numbered(label_sets.flatten(known, extracted.lengths), self.labels)
@@ -257,7 +287,7 @@ class Tagger:
         return arrays.split([self.labels[number] for number in numbers.tolist()], lengths)
 
     def _error_on(self, sequences: Any, labels: Labels) -> Callable[[Params], float]:
-        extracted = _extract(self.features, _as_sequence(sequences), self.objective)
+        extracted = self._extract(sequences)
         if all(label is None for label in label_sets.flatten(labels, extracted.lengths)):
             raise ValueError("the dev set has no labelled token")
         encoded = self._encode(extracted)
@@ -268,6 +298,14 @@ class Tagger:
             return 1 - report.get("f1", report["accuracy"])
 
         return error
+
+
+def _takes_one_argument(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    return True
 
 
 def _itself(chain: Chain) -> Chain:
@@ -283,7 +321,7 @@ def _extract(features: Extractor, sequences: Any, objective: str) -> Features:
     return hmm.with_hmm_terms(extracted) if objective == "hmm" else extracted
 
 
-def default_template(columns: Sequence[int], objective: str) -> Template:
+def _default_template(columns: Sequence[int], objective: str) -> Template:
     """The built-in features for text. An HMM emits just the fields of each token."""
     if objective == "hmm":
         return Template("".join(f"U{column}:%x[0,{column}]\n" for column in columns))
@@ -292,14 +330,14 @@ def default_template(columns: Sequence[int], objective: str) -> Template:
 
 def _default_features(sequences: Any, objective: str) -> Extractor:
     if isinstance(sequences, Columns):
-        return default_template(range(max(len(sequences.fields), 1)), objective)
+        return _default_template(range(max(len(sequences.fields), 1)), objective)
     token = next((sequence[0] for sequence in sequences if len(sequence)), "")
-    if isinstance(token, str):
-        return default_template([0], objective)
+    if isinstance(token, str) or not isinstance(token, Iterable):
+        return _default_template([0], objective)
     if isinstance(token, Mapping) or not all(isinstance(field, str) for field in token):
         return FeatureDicts()
     if isinstance(token, tuple) and token:
-        return default_template(range(len(token)), objective)
+        return _default_template(range(len(token)), objective)
     raise ValueError(
         "a token that is a list of strings could be attributes or fields: give "
         "features=sp.features.FeatureDicts(), or sp.features.text_template(columns)"

@@ -11,7 +11,7 @@ from structpred.io.files import PathLike
 from structpred.tasks import labels as label_sets
 from structpred.tasks import objectives
 
-_PLAIN = ("labels", "objective", "scheme", "notes")
+_PLAIN = ("labels", "objective", "scheme", "fields", "notes")
 
 
 def write(path: PathLike, tagger: dict[str, Any]) -> None:

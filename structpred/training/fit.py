@@ -16,9 +16,8 @@ from structpred.training import solvers
 from structpred.training.accumulate import Accumulator
 from structpred.training.data import Dataset, PyTree
 from structpred.training.objective import Loss, Scorer, strengths
+from structpred.training.problem import Problem
 from structpred.training.result import FitResult, Record, Status
-
-_WINDOW = 10
 
 
 def fit(
@@ -50,7 +49,7 @@ def fit(
       loss: `(distribution, gold) -> one value per example`.
       optimizer: by default full-batch L-BFGS, or OWL-QN if `l1 > 0`. Any other optax optimizer
         takes one step for each batch of `data`, scaled to estimate the whole sum.
-      l1, l2: the penalties. L1 gives exact zeros with every optimizer.
+      l1, l2: the penalties. For exact zeros with minibatches, use a proximal optimizer.
       penalize: booleans, a prefix of `params`: which weights the penalties apply to.
       dev: held-out data, whose summed loss is watched, or a function `params -> float` to
         watch, lower being better.
@@ -58,7 +57,7 @@ def fit(
       batch_size: divides a lone tuple into shuffled minibatches.
       max_iterations: the most L-BFGS steps, or epochs.
       tolerance: converged means that the objective moved by no more than this share of itself
-        over the last 10 iterations.
+        over the last 10 iterations, and that a trial step down the gradient gains little more.
       patience: stop after this many iterations without a better dev value, and return the best
         parameters, as also on reaching `max_iterations`. `None` only records the dev values.
       progress: show a bar on stderr. By default, only on a terminal.
@@ -75,10 +74,10 @@ def fit(
         contextlib.closing(Accumulator(scorer, loss)) as accumulate,
         tqdm(desc="fit", disable=None if progress is None else not progress) as bar,
     ):
-        problem = solvers.Problem(accumulate, Dataset(data, batch_size), *penalties, key)
+        problem = Problem(accumulate, Dataset(data, batch_size), *penalties, key)
         watch = _dev_measure(dev, accumulate, params)
-        monitor = _Monitor(max_iterations, tolerance, None if dev is None else patience)
-        iterates = solvers.iterate(problem, params, optimizer)
+        monitor = _Monitor(max_iterations, None if dev is None else patience)
+        iterates = solvers.iterate(problem, params, optimizer, tolerance)
         status = None
         while status is None:
             try:
@@ -100,8 +99,8 @@ def fit(
 class _Monitor:
     """Keeps the history, and the parameters that may be returned."""
 
-    def __init__(self, max_iterations: int, tolerance: float, patience: int | None) -> None:
-        self._max_iterations, self._tolerance, self._patience = max_iterations, tolerance, patience
+    def __init__(self, max_iterations: int, patience: int | None) -> None:
+        self._max_iterations, self._patience = max_iterations, patience
         self.history: list[Record] = []
         self._points: dict[str, tuple[int, solvers.Iterate]] = {}
         self._best_dev = math.inf
@@ -111,17 +110,16 @@ class _Monitor:
         self.history.append(record)
         self._points["last"] = entry = record.iteration, point
         if record.iteration == 0:
+            if record.dev is not None and math.isnan(record.dev):
+                raise ValueError("the dev value at the starting parameters is NaN")
             self._points["first"] = self._points["best"] = entry
         if record.dev is not None and record.dev < self._best_dev:
             self._best_dev, self._points["best"] = record.dev, entry
-        window = [past.objective for past in self.history[-_WINDOW - 1 :]]
-        if len(window) > _WINDOW and max(window) - min(window) <= self._tolerance * abs(window[-1]):
-            return Status.CONVERGED
         if self._patience and record.iteration - self._points["best"][0] >= self._patience:
             return Status.EARLY_STOPPED
         return Status.MAX_ITERATIONS if record.iteration >= self._max_iterations else None
 
-    def result(self, status: Status, problem: solvers.Problem) -> FitResult:
+    def result(self, status: Status, problem: Problem) -> FitResult:
         """Chooses the parameters, and makes their recorded objective exact."""
         if not self.history:
             raise ValueError("the objective at the starting parameters is not finite")
@@ -141,10 +139,16 @@ class _Monitor:
 
 def _as_parameters(params: PyTree) -> PyTree:
     def as_float(path: Any, leaf: Any) -> Array:
-        array = jnp.asarray(leaf)
-        if not jnp.issubdtype(array.dtype, jnp.floating):
+        kind = getattr(leaf, "dtype", type(leaf))
+        if not (
+            isinstance(leaf, float)
+            or (hasattr(leaf, "dtype") and jnp.issubdtype(kind, jnp.floating))
+        ):
             name = f"params{jax.tree_util.keystr(path)}"
-            raise TypeError(f"{name} is {array.dtype}, but parameters must be floats")
+            raise TypeError(
+                f"{name} is {kind}, but parameters must be floats; move it to the scorer"
+            )
+        array = jnp.asarray(leaf)
         # Drops a Python float's weak type, which would change after a step and compile again.
         return array.astype(array.dtype)
 

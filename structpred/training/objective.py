@@ -33,8 +33,8 @@ def objective(
     A list of batches is unrolled under `jit`, so for large data call it on one at a time.
     """
     batches = [data] if isinstance(data, tuple) else data
-    total = geometry.penalty(params, strengths("l1", l1, penalize, params))
-    total += l2_penalty(params, strengths("l2", l2, penalize, params))
+    l1, l2 = strengths("l1", l1, penalize, params), strengths("l2", l2, penalize, params)
+    total = penalties(params, l1, l2)
     for index, batch in enumerate(batches):
         total += weighted_loss(scorer, loss, params, as_batch(batch), fold(key, index))[0]
     return total
@@ -72,6 +72,16 @@ def strengths(name: str, strength: float, penalize: PyTree, params: PyTree) -> P
     return jax.tree.map(lambda flag: (strength * flag).astype(flag.dtype), flags)
 
 
+def penalties(params: PyTree, l1: PyTree, l2: PyTree) -> Array:
+    """Both penalties, from their `strengths`."""
+    return geometry.penalty(params, l1) + l2_penalty(params, l2)
+
+
+def with_l2_gradient(gradient: PyTree, params: PyTree, strength: PyTree) -> PyTree:
+    """Adds the gradient of `l2_penalty`."""
+    return jax.tree.map(lambda g, w, s: (g + 2 * s * w).astype(w.dtype), gradient, params, strength)
+
+
 def l2_penalty(params: PyTree, strength: PyTree) -> Array:
     """sum(strength * w^2)."""
     terms = jax.tree.map(lambda w, s: jnp.sum(s * w * w), params, strength)
@@ -79,18 +89,13 @@ def l2_penalty(params: PyTree, strength: PyTree) -> Array:
 
 
 def _score(scorer: Scorer, params: PyTree, inputs: PyTree, key: Array | None) -> Any:
-    """Calls the scorer, with the key if it has a parameter named `key` or a third one."""
-    signature = inspect.signature(scorer)
-    if "key" in list(signature.parameters)[2:]:
-        return scorer(params, inputs, key=key)
-    if _accepts(signature, 3) and (key is not None or not _accepts(signature, 2)):
-        return scorer(params, inputs, key)
+    """Passes the key as `key` or `rng`, or else third, unless that has a default besides None."""
+    further = list(inspect.signature(scorer).parameters.values())[2:]
+    for parameter in further:
+        if parameter.name in ("key", "rng") and parameter.kind is not parameter.POSITIONAL_ONLY:
+            return scorer(params, inputs, **{parameter.name: key})
+    for third in further[:1]:
+        is_positional = third.kind in (third.POSITIONAL_ONLY, third.POSITIONAL_OR_KEYWORD)
+        if is_positional and (third.default is None or third.default is third.empty):
+            return scorer(params, inputs, key)
     return scorer(params, inputs)
-
-
-def _accepts(signature: inspect.Signature, count: int) -> bool:
-    try:
-        signature.bind(*range(count))
-    except TypeError:
-        return False
-    return True

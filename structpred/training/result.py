@@ -10,6 +10,7 @@ class Status(enum.StrEnum):
     CONVERGED = "converged"
     MAX_ITERATIONS = "max_iterations"
     EARLY_STOPPED = "early_stopped"
+    STALLED = "stalled"
     LINE_SEARCH_FAILED = "line_search_failed"
     DIVERGED = "diverged"
 

@@ -1,6 +1,5 @@
 """What one iteration is: an accepted quasi-Newton step, or an epoch of any other optimizer."""
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -14,11 +13,12 @@ import optax
 from jax import Array
 
 from structpred.optim import QuasiNewtonState, lbfgs, orthant_wise, owlqn
-from structpred.optim import l1 as geometry
-from structpred.optim.l1 import L1State
-from structpred.training.accumulate import Accumulator, Total
-from structpred.training.data import Batch, Dataset, PyTree
-from structpred.training.objective import fold, l2_penalty
+from structpred.optim.l1 import L1State, per_leaf
+from structpred.training.accumulate import Total
+from structpred.training.convergence import StoppingRule
+from structpred.training.data import Batch, PyTree
+from structpred.training.objective import fold, l2_penalty, penalties, with_l2_gradient
+from structpred.training.problem import Problem
 from structpred.training.result import Status
 
 
@@ -31,45 +31,22 @@ class Iterate(NamedTuple):
 
 
 Iterates = Generator[Iterate, None, Status]
-
-
-@dataclasses.dataclass
-class Problem:
-    """The objective of one call to `fit`."""
-
-    accumulate: Accumulator
-    data: Dataset
-    l1: PyTree
-    l2: PyTree
-    key: Array | None
-    passes: int = 0
-
-    def full_pass(self, params: PyTree, key: Array | None, gradient: bool = True) -> Total:
-        """The loss of all the data."""
-        self.passes += 1
-        return self.accumulate(params, self.data, key, gradient=gradient)
-
-    def penalty(self, params: PyTree) -> float:
-        """Both penalties."""
-        return float(_penalties(params, self.l1, self.l2))
-
-
-@jax.jit
-def _penalties(params: PyTree, l1: PyTree, l2: PyTree) -> Array:
-    return geometry.penalty(params, l1) + l2_penalty(params, l2)
+_RESTARTS = 3
 
 
 def iterate(
-    problem: Problem, params: PyTree, optimizer: optax.GradientTransformation | None
+    problem: Problem,
+    params: PyTree,
+    optimizer: optax.GradientTransformation | None,
+    tolerance: float,
 ) -> Iterates:
     """Yields the starting point and then each iteration; returns a status if it cannot go on."""
     optimizer, state = _with_l1(optimizer, params, problem.l1)
     start = problem.full_pass(params, problem.key)
     _require_finite(start)
     stepper = _Stepper(optax.with_extra_args_support(optimizer), problem)
-    if isinstance(state, QuasiNewtonState):
-        return _quasi_newton(problem, stepper, params, state, start)
-    return _epochs(problem, stepper, params, state, start)
+    solver = _quasi_newton if isinstance(state, QuasiNewtonState) else _epochs
+    return solver(problem, stepper, StoppingRule(problem, start, tolerance), params, state, start)
 
 
 def _with_l1(
@@ -83,6 +60,13 @@ def _with_l1(
     if not isinstance(state, QuasiNewtonState) and _find(state, QuasiNewtonState):
         raise ValueError("sp.optim.lbfgs and owlqn cannot be chained with other transformations")
     for own in _find(state, L1State):
+        if len(jax.tree.leaves(own)) != len(jax.tree.leaves(l1)) or _is_chained(state):
+            if has_l1 or any(np.any(leaf) for leaf in jax.tree.leaves(own)):
+                raise ValueError(
+                    "an optimizer that applies l1 cannot be chained or partitioned, which would "
+                    "change the objective; combine plain optax optimizers, and fit will add l1"
+                )
+            return optimizer, state
         pairs = list(zip(jax.tree.leaves(own), jax.tree.leaves(l1), strict=True))
         if any(np.any(a) for a, _ in pairs) and any(np.any(a != b) for a, b in pairs):
             raise ValueError("the optimizer has an l1 of its own; give l1 to sp.fit instead")
@@ -103,13 +87,20 @@ def _find(state: Any, kind: type) -> list[Any]:
     return [node for node in nodes if isinstance(node, kind)]
 
 
+def _is_chained(state: Any) -> bool:
+    """`optax.chain` keeps its parts' states in a plain tuple."""
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: type(node) is tuple)
+    return any(type(node) is tuple and _find(node, L1State) for node in nodes)
+
+
 def _require_finite(start: Total) -> None:
     if start.culprit is not None:
         raise ValueError(start.culprit)
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(start.gradient)):
         raise ValueError(
             "the gradient at the starting parameters is not finite; "
-            "do the scorer's inputs hold NaN, even as padding?"
+            "do the scorer's inputs hold NaN, even as padding, or does an example of weight 0 "
+            "have labels out of range?"
         )
 
 
@@ -117,7 +108,7 @@ class _Stepper:
     """One optimizer update, from the summed loss of some batches."""
 
     def __init__(self, optimizer: optax.GradientTransformationExtraArgs, problem: Problem) -> None:
-        self._optimizer, self._problem = optimizer, problem
+        self.optimizer, self._problem = optimizer, problem
         self._step = jax.jit(self._update, donate_argnums=0)
 
     def __call__(
@@ -153,28 +144,40 @@ class _Stepper:
             losses = (block_loss(batch, fold(key, i))[0] for i, batch in enumerate(batches))
             return scale * sum(losses) + l2_penalty(params, l2)
 
-        gradient = jax.tree.map(lambda g, w, s: scale * g + 2 * s * w, gradient, params, l2)
+        gradient = with_l2_gradient(optax.tree.scale(scale, gradient), params, l2)
         value = scale * loss + l2_penalty(params, l2)
-        updates, state = self._optimizer.update(
+        updates, state = self.optimizer.update(
             gradient, state, params, value=value, grad=gradient, value_fn=smooth
         )
-        return optax.apply_updates(params, updates), state, _penalties(params, l1, l2)
+        return optax.apply_updates(params, updates), state, penalties(params, l1, l2)
 
 
 def _quasi_newton(
-    problem: Problem, step: _Stepper, params: PyTree, state: QuasiNewtonState, total: Total
+    problem: Problem, step: _Stepper, rule: StoppingRule, params: PyTree, state: Any, total: Total
 ) -> Iterates:
+    best, restarts = None, 0
     while True:
         trial, state, objective = step(state, params, total)
-        if state.accepted:
+        is_flat = False
+        if state.accepted and params is not best:
+            best = params
             yield Iterate(params, objective, problem.key is None)
-        if state.optimal or state.failed:
-            return Status.CONVERGED if state.optimal else Status.LINE_SEARCH_FAILED
+            is_flat = rule.is_flat(objective)
+        if is_flat or state.optimal or state.failed:
+            sizes = None if best is None else rule.way_down(best)
+            if sizes is None:
+                return Status.LINE_SEARCH_FAILED if state.failed else Status.CONVERGED
+            if (restarts := restarts + 1) > _RESTARTS:
+                return Status.STALLED
+            sizes = per_leaf(sizes, best)
+            trial, state = best, step.optimizer.init(best)._replace(l1=state.l1, sizes=sizes)
         # The same key each time: a line search needs a fixed function.
         params, total = trial, problem.full_pass(trial, problem.key)
 
 
-def _epochs(problem: Problem, step: _Stepper, params: PyTree, state: Any, start: Total) -> Iterates:
+def _epochs(
+    problem: Problem, step: _Stepper, rule: StoppingRule, params: PyTree, state: Any, start: Total
+) -> Iterates:
     yield Iterate(params, start.value + problem.penalty(params), problem.key is None)
     data, steps = problem.data, itertools.count(1)
     # Donating the state needs buffers that are its own.
@@ -197,4 +200,7 @@ def _epochs(problem: Problem, step: _Stepper, params: PyTree, state: Any, start:
         problem.passes += 1
         if not math.isfinite(problem.penalty(params)):
             return Status.DIVERGED
-        yield Iterate(params, float(np.mean(estimates)), False)
+        objective = float(np.mean(estimates))
+        yield Iterate(params, objective, False)
+        if rule.is_flat(objective) and rule.way_down(params) is None:
+            return Status.CONVERGED

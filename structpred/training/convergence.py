@@ -1,0 +1,77 @@
+"""The stopping rule: the objective has stopped moving, and a plain step cannot move it either."""
+
+import collections
+
+import jax
+import numpy as np
+import optax
+from jax import Array
+
+from structpred.optim import l1 as geometry
+from structpred.training.accumulate import Total
+from structpred.training.data import PyTree
+from structpred.training.objective import with_l2_gradient
+from structpred.training.problem import Problem
+
+_WINDOW = 10
+
+
+class StoppingRule:
+    """Watches the objective of successive iterations."""
+
+    def __init__(self, problem: Problem, start: Total, tolerance: float) -> None:
+        self._problem, self._start, self._tolerance = problem, start, tolerance
+        self._recent: collections.deque[float] = collections.deque(maxlen=_WINDOW + 1)
+
+    def is_flat(self, objective: float) -> bool:
+        """Notes an iteration, and says whether the last few have gained too little."""
+        self._recent.append(objective)
+        spread = max(self._recent) - min(self._recent)
+        return len(self._recent) > _WINDOW and spread <= self._tolerance * abs(objective)
+
+    def way_down(self, params: PyTree) -> PyTree | None:
+        """None if this is an optimum. Else the sizes of the parameters that their slopes suggest.
+
+        An optimizer also stands still if parameters differ widely in scale, or while its rate is
+        tiny. Then one step down the gradient, rescaled by those sizes, gains far more than the
+        tolerance.
+        """
+        self._recent.clear()
+        problem = self._problem
+        here = problem.full_pass(params, None)
+        value = here.value + problem.penalty(params)
+        wanted = max(max(3e-4, 30 * self._tolerance) * abs(value), 1e-5 * abs(self._start.value))
+        slopes = _slopes(params, here.gradient, problem.l1, problem.l2)
+        sizes = _sizes(slopes, self._start.gradient)
+        probe = _probe(params, slopes, sizes, problem.l1, wanted)
+        gain = value - problem.full_pass(probe, None).value - problem.penalty(probe)
+        return sizes if gain > wanted / 2 else None
+
+
+@jax.jit
+def _slopes(params: PyTree, gradient: PyTree, l1: PyTree, l2: PyTree) -> PyTree:
+    return jax.tree.map(
+        geometry.pseudo_gradient, params, with_l2_gradient(gradient, params, l2), l1
+    )
+
+
+def _sizes(slopes: PyTree, first: PyTree) -> PyTree:
+    """1 for the gentlest quarter of the coordinates, and less for those that have been steeper."""
+    steepness = jax.tree.map(
+        lambda now, then: np.maximum(np.abs(np.float32(now)), np.abs(np.float32(then))),
+        slopes,
+        first,
+    )
+    flat = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(steepness)])
+    gentle = np.quantile(flat[flat > 0], 0.25, method="lower") if (flat > 0).any() else 1
+    return jax.tree.map(lambda leaf: gentle / np.maximum(leaf, gentle), steepness)
+
+
+@jax.jit
+def _probe(params: PyTree, slopes: PyTree, sizes: PyTree, l1: PyTree, gain: Array) -> PyTree:
+    """The point down the rescaled gradient that is predicted to gain that much."""
+    direction = jax.tree.map(lambda slope, size: slope * size * size, slopes, sizes)
+    step = gain / optax.tree.sum(optax.tree.mul(slopes, direction))
+    moved = optax.tree.add_scale(params, -step, direction)
+    moved = jax.tree.map(geometry.keep_orthant, moved, params, slopes, l1)
+    return optax.tree.cast_like(moved, params)
