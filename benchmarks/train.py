@@ -74,11 +74,11 @@ class Runs:
 
         tagger = sp.Tagger.load(self.model)
         assert tagger.scheme == "bio"
-        fast = [
-            bool(chain.on_fast_path())
-            for path in (self.train, self.test)
-            for _, chain in tagger.chains(sp.io.read_corpus(path).columns)
-        ]
+        fast = []
+        for path in self.train, self.test:
+            columns = sp.io.read_corpus(path).columns
+            inputs = sp.features.Columns(columns.fields[:-1], columns.lengths)
+            fast += [bool(chain.on_fast_path()) for _, chain in tagger.chains(inputs)]
         return fast.count(False), len(fast)
 
     def l2(self) -> None:

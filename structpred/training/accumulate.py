@@ -36,6 +36,7 @@ class Accumulator:
 
     def __init__(self, scorer: Scorer, loss: Loss) -> None:
         self.block_loss = functools.partial(weighted_loss, scorer, loss)
+        self.matmul_precision: str | None = None  # unless the caller has chosen one
         self._programs: dict[Any, Any] = {}
         count = _usable_cores() if jax.default_backend() == "cpu" else 1
         self._threads = [ThreadPoolExecutor(1) for _ in range(count)]
@@ -92,7 +93,9 @@ class Accumulator:
         leaves, tree = jax.tree.flatten(arguments[2:])
         signature = gradient, tree, *map(jax.typeof, leaves)
         if signature not in self._programs:
-            lowered = jax.jit(evaluate, donate_argnums=0).lower(*arguments)
+            chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+            with jax.default_matmul_precision(chosen or self.matmul_precision):
+                lowered = jax.jit(evaluate, donate_argnums=0).lower(*arguments)
             self._programs[signature] = lowered.compile()
         return self._programs[signature]
 
