@@ -111,9 +111,9 @@ def torch_struct(unary: np.ndarray, transition: np.ndarray) -> Queries:
 
 
 def milliseconds(function: Callable[[], Any]) -> float:
-    """The median of as many calls as fit in a second, and at least three."""
+    """The median of as many calls as fit in a quarter of a second."""
     times: list[float] = []
-    while len(times) < 3 or sum(times) < 1:
+    while sum(times) < 0.25:
         started = time.perf_counter()
         function()
         times.append(time.perf_counter() - started)
@@ -126,12 +126,11 @@ def path_scores(labels: np.ndarray, unary: np.ndarray, transition: np.ndarray) -
     return own + transition[labels[:, :-1], labels[:, 1:]].sum(1, float)
 
 
-def time_all(libraries: list[Queries], query: str, scores: tuple) -> list[float | None]:
-    """Each library's time, once its answer is seen to agree with the first's."""
-    times, expected = [], None
+def time_all(libraries: list[Queries], query: str, scores: tuple) -> list[float]:
+    """Each library's time (0 if it has none), once its answer is seen to agree with the first's."""
+    expected = None
     for queries in libraries:
         if query not in queries:
-            times.append(None)
             continue
         function, arrays = queries[query]
         answer = [np.asarray(x) for x in arrays(function())]
@@ -142,8 +141,12 @@ def time_all(libraries: list[Queries], query: str, scores: tuple) -> list[float 
             else:
                 theirs, ours = (path_scores(labels, *scores) for labels in (found, wanted))
                 assert (theirs <= ours + 1e-2).all(), "a peer found a better path"
-        times.append(milliseconds(function))
-    return times
+    # In turns, so that a drift in the machine's speed reaches every library.
+    rounds = [
+        [milliseconds(queries[query][0]) if query in queries else 0 for queries in libraries]
+        for _ in range(5)
+    ]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def main(_: list[str]) -> None:

@@ -45,16 +45,24 @@ def _rescaled_forward(trellis: Trellis) -> _Rescaled:
     column_shift = jnp.where(first, 0, column_shift[:, 0])
     unary = unary + column_shift
     shift = numerics.peak(unary, 1)
-    weights = jnp.exp(unary - shift)
+    # Flat and alone, or a short last axis would keep the exponentials from being vectorised.
+    weights = numerics.unfused(jnp.exp, (unary - shift).reshape(-1)).reshape(unary.shape)
 
-    def step(belief: Array, factor: Array, weight: Array, starts: Array) -> tuple[Array, tuple]:
-        incoming = jnp.where(starts, 1, pull(factor, belief))
-        mass = incoming * weight
-        norm = jnp.maximum(mass.sum(0, keepdims=True), floor / 2)
-        return mass * numerics.reciprocal(norm), (incoming, norm)
+    def rescale(sums: Array, starts: Array) -> Array:
+        norm = jnp.maximum(sums[..., -1:, :], floor / 2)
+        return jnp.where(starts, 1, sums[..., :-1, :] * numerics.reciprocal(norm))
 
-    # Transposed once here, since a product with a transposed operand is slower.
-    incoming, norm = scan(step, jnp.zeros_like(weights[0]), factors.swapaxes(1, 2), weights, first)
+    def step(mass: Array, table: Array, weight: Array, starts: Array) -> tuple[Array, Array]:
+        sums = pull(table, mass)
+        return rescale(sums, starts) * weight, sums
+
+    # A step's time goes on launching operations. So the tables are transposed beforehand, and
+    # get a row of ones, which makes the same product give the previous position's norm.
+    tables = jnp.pad(factors.swapaxes(1, 2), [(0, 0), (0, 1), (0, 0), (0, 0)], constant_values=1)
+    sums = scan(step, jnp.zeros_like(weights[0]), tables, weights, first)
+    incoming = rescale(sums, first)
+    final = (incoming[-1:] * weights[-1:]).sum(1, keepdims=True)
+    norm = jnp.maximum(jnp.concatenate([sums[1:, -1:], final]), floor / 2)
     gain = jnp.where(incoming > 0, weights * numerics.reciprocal(norm), 0)
     safe = _is_safe(*lax.stop_gradient((trellis, incoming, norm)))
     return _Rescaled(factors, column_shift, incoming, gain, numerics.log(norm) + shift, safe)
