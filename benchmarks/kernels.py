@@ -16,7 +16,6 @@ from absl import app, flags
 import structpred as sp
 
 os.environ.setdefault("JAXTYPING_DISABLE", "1")
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 TARGET_SHAPES = ["32x64x9", "32x128x45", "16x128x256"]
 SHAPES = flags.DEFINE_list("shapes", TARGET_SHAPES, "Each is batch x positions x labels.")

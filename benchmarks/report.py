@@ -8,6 +8,9 @@ import sys
 import time
 from typing import Any
 
+# Peers and child processes share the GPU, if there is one.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 
 def measure(*arguments: object) -> dict[str, Any]:
     """Runs Python with no compilation cache; adds seconds and peak memory to the JSON it prints."""
