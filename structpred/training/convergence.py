@@ -14,6 +14,7 @@ from structpred.training.objective import with_l2_gradient
 from structpred.training.problem import Problem
 
 _WINDOW = 10
+_NEGLIGIBLE = 3e-4  # a gain, as a share of the objective, that does not dispute convergence
 
 
 class StoppingRule:
@@ -26,8 +27,15 @@ class StoppingRule:
     def is_flat(self, objective: float) -> bool:
         """Notes an iteration, and says whether the last few have gained too little."""
         self._recent.append(objective)
-        spread = max(self._recent) - min(self._recent)
-        return len(self._recent) > _WINDOW and spread <= self._tolerance * abs(objective)
+        return self._has_moved_at_most(self._tolerance)
+
+    def is_nearly_flat(self) -> bool:
+        """Whether the last few iterations have gained a negligible amount."""
+        return self._has_moved_at_most(_NEGLIGIBLE)
+
+    def _has_moved_at_most(self, share: float) -> bool:
+        recent = self._recent
+        return len(recent) > _WINDOW and max(recent) - min(recent) <= share * abs(recent[-1])
 
     def way_down(self, params: PyTree) -> PyTree | None:
         """None if this is an optimum. Else the sizes of the parameters that their slopes suggest.
@@ -40,7 +48,9 @@ class StoppingRule:
         problem = self._problem
         here = problem.full_pass(params, None)
         value = here.value + problem.penalty(params)
-        wanted = max(max(3e-4, 30 * self._tolerance) * abs(value), 1e-5 * abs(self._start.value))
+        wanted = max(
+            max(_NEGLIGIBLE, 30 * self._tolerance) * abs(value), 1e-5 * abs(self._start.value)
+        )
         slopes = _slopes(params, here.gradient, problem.l1, problem.l2)
         sizes = _sizes(slopes, self._start.gradient)
         probe = _probe(params, slopes, sizes, problem.l1, wanted)

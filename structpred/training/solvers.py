@@ -167,9 +167,11 @@ def _quasi_newton(
             yield Iterate(params, objective, problem.key is None)
             is_flat = rule.is_flat(objective)
         if is_flat or state.optimal or state.failed:
+            # Next to the optimum, rounding in long examples hides the last gains from the search.
+            has_failed = state.failed and not rule.is_nearly_flat()
             sizes = None if best is None else rule.way_down(best)
             if sizes is None:
-                return Status.LINE_SEARCH_FAILED if state.failed else Status.CONVERGED
+                return Status.LINE_SEARCH_FAILED if has_failed else Status.CONVERGED
             if (restarts := restarts + 1) > _RESTARTS:
                 return Status.STALLED
             sizes = per_leaf(sizes, best)
