@@ -3,7 +3,6 @@
 import functools
 import os
 import statistics
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -109,16 +108,6 @@ def torch_struct(unary: np.ndarray, transition: np.ndarray) -> Queries:
     return torch_queries(lambda: torch_struct.LinearChain().sum(edges()), decode, scores, table)
 
 
-def milliseconds(function: Callable[[], Any]) -> float:
-    """The median of as many calls as fit in a quarter of a second."""
-    times: list[float] = []
-    while sum(times) < 0.25:
-        started = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - started)
-    return 1e3 * statistics.median(times)
-
-
 def path_scores(labels: np.ndarray, unary: np.ndarray, transition: np.ndarray) -> np.ndarray:
     """Paths are compared by score: near ties break either way, and can derail a peer's path."""
     own = np.take_along_axis(unary, labels[..., None], 2).sum((1, 2), float)
@@ -142,7 +131,7 @@ def time_all(libraries: list[Queries], query: str, scores: tuple) -> list[float]
                 assert (theirs <= ours + 1e-2).all(), "a peer found a better path"
     # In turns, so that a drift in the machine's speed reaches every library.
     rounds = [
-        [milliseconds(queries[query][0]) if query in queries else 0 for queries in libraries]
+        [report.milliseconds(queries[query][0]) if query in queries else 0 for queries in libraries]
         for _ in range(5)
     ]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]

@@ -3,9 +3,11 @@
 import json
 import os
 import platform
+import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 # Peers and child processes share the GPU, if there is one.
@@ -25,6 +27,16 @@ def measure(*arguments: object) -> dict[str, Any]:
         sys.exit(f"failed: {' '.join(command)}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return json.loads(output) | {"seconds": time.perf_counter() - started, "gb": peak / 1e9}
+
+
+def milliseconds(function: Callable[[], Any]) -> float:
+    """The median of as many calls as fit in a quarter of a second."""
+    times: list[float] = []
+    while sum(times) < 0.25:
+        started = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - started)
+    return 1e3 * statistics.median(times)
 
 
 def header(*columns: str) -> None:

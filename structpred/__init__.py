@@ -9,9 +9,14 @@ if TYPE_CHECKING:
     from structpred import features, io, losses, metrics, optim
     from structpred.io.model_file import load, save
     from structpred.structures import constraints, protocols
+    from structpred.structures import graph_builders as graphs
     from structpred.structures.chain import Chain
     from structpred.structures.chain_layout import Packing
     from structpred.structures.checks import ABSENT, UNKNOWN
+    from structpred.structures.factor_graph import FactorGraph
+    from structpred.structures.higher_order_chain import HigherOrderChain
+    from structpred.structures.methods import ICM, AnnealedImportance, Gibbs, LoopyBP, MeanField
+    from structpred.structures.parts import Parts
     from structpred.tasks.tagger import Tagger
     from structpred.training import batching
     from structpred.training.data import Batch
@@ -22,10 +27,18 @@ if TYPE_CHECKING:
 # Loaded on first use, so that the command can answer --help without importing JAX.
 _HOMES = {
     "ABSENT": "structures.checks:ABSENT",
+    "AnnealedImportance": "structures.methods:AnnealedImportance",
     "Batch": "training.data:Batch",
     "Chain": "structures.chain:Chain",
+    "FactorGraph": "structures.factor_graph:FactorGraph",
     "FitResult": "training.result:FitResult",
+    "Gibbs": "structures.methods:Gibbs",
+    "HigherOrderChain": "structures.higher_order_chain:HigherOrderChain",
+    "ICM": "structures.methods:ICM",
+    "LoopyBP": "structures.methods:LoopyBP",
+    "MeanField": "structures.methods:MeanField",
     "Packing": "structures.chain_layout:Packing",
+    "Parts": "structures.parts:Parts",
     "Status": "training.result:Status",
     "Tagger": "tasks.tagger:Tagger",
     "UNKNOWN": "structures.checks:UNKNOWN",
@@ -33,6 +46,7 @@ _HOMES = {
     "constraints": "structures.constraints",
     "features": "features",
     "fit": "training.fit:fit",
+    "graphs": "structures.graph_builders",
     "io": "io",
     "load": "io.model_file:load",
     "losses": "losses",

@@ -3,7 +3,7 @@
 They know only `sp.protocols`. A gold output that the distribution forbids has loss `+inf`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,13 +14,15 @@ from jax.typing import ArrayLike
 
 from structpred.inference import numerics
 from structpred.structures import protocols
-from structpred.structures.checks import UNKNOWN, is_traced
+from structpred.structures.checks import UNKNOWN, as_blocks, is_traced, poison
 
 __all__ = [
+    "approximate_likelihood",
     "conditional_likelihood",
     "hinge",
     "memm",
     "perceptron",
+    "piecewise",
     "pseudolikelihood",
     "softmax_margin",
 ]
@@ -31,6 +33,8 @@ _ABILITIES: dict[Any, str] = {
     protocols.Conditionable: "hold part of an output fixed (`given`)",
     protocols.CostAugmentable: "add a cost to its parts (`with_cost`)",
     protocols.HasConditionals: "change one variable alone (`conditionals` and `sum_variables`)",
+    protocols.HasPieces: "normalise each part alone (`piecewise_log_partition`)",
+    protocols.Approximable: "be approximated (`infer`)",
     protocols.LocallyNormalizable: "be read as a series of decisions (`locally_normalized`)",
 }
 
@@ -55,17 +59,55 @@ def memm(d: protocols.LocallyNormalizable, y: Any, *, partial: bool = True) -> A
     return -_log_mass(d.locally_normalized(), y, partial)
 
 
-def pseudolikelihood(
-    d: protocols.HasConditionals, y: ArrayLike, blocks: Sequence[Sequence[int]] | None = None
+def approximate_likelihood(
+    d: protocols.Approximable,
+    y: Any,
+    method: Any,
+    key: Array | None = None,
+    *,
+    partial: bool = True,
 ) -> Array:
+    """-log p(y), with log Z and its gradient from an approximate method. It can be negative.
+
+    `Gibbs` has no log Z. Its chains start at `y` and give the gradient (contrastive divergence;
+    Hinton, 2002), and the value is the pseudolikelihood, so that there is progress to watch. With
+    the other methods, `UNKNOWN` entries and `partial` are as in `conditional_likelihood`.
+    """
+    _require(d, "approximate_likelihood", protocols.Approximable)
+    estimates, d = getattr(method, "estimates", None), _centered(d)
+    if estimates == "argmax":
+        raise ValueError(f"{method} finds only good labels; a likelihood needs marginals")
+    if estimates == "marginals":
+        gap = d.infer(method, key, y).log_partition_change() - numerics.finite_or_zero(d.score(y))
+        return lax.stop_gradient(pseudolikelihood(d, y)) + (gap - lax.stop_gradient(gap))  # type: ignore[arg-type]
+
+    def log_partition(d: Any) -> Array:
+        return d.infer(method, key).log_partition()
+
+    gold, log_z = _log_mass(d, y, partial, log_partition), log_partition(d)
+    return jnp.where((gold == -jnp.inf) & ~jnp.isnan(log_z), jnp.inf, log_z - gold)
+
+
+def piecewise(d: protocols.HasPieces, y: Any) -> Array:
+    """-sum over the parts of log p(y on the part), each normalised alone.
+
+    Sutton and McCallum (2005). It needs no inference, and is not a consistent estimator.
+    """
+    _require(d, "piecewise", protocols.HasPieces)
+    d = _centered(d)
+    return -numerics.log_share(d.score(y), d.piecewise_log_partition())
+
+
+def pseudolikelihood(d: protocols.HasConditionals, y: ArrayLike, blocks: Any = None) -> Array:
     """-sum of log p(y[v] | the rest of y) over the variables (Besag, 1975).
 
-    With `blocks`, lists of variable numbers, the sum is over those groups instead, at the price
-    of one exact inference for each.
+    With `blocks` the sum is over those groups of variables instead. They are lists of variable
+    numbers, or an array [..., N, b] filled up with -1. A graph infers within each block; other
+    structures pay for one inference in the whole.
     """
     _require(d, "pseudolikelihood", protocols.HasConditionals)
     if blocks is not None:
-        return _block_pseudolikelihood(d, y, blocks)
+        return -_block_conditionals(_centered(d), y, blocks).sum(-1)
     log_conditionals = d.conditionals(y)
     is_gold = jnp.asarray(y)[..., None] == jnp.arange(log_conditionals.shape[-1])
     # A label out of range matches nothing, but its NaN must still come through.
@@ -95,30 +137,32 @@ def softmax_margin(d: Any, y: Any, cost: Any = 1.0) -> Array:
     return -numerics.log_share(d.score(y), d.with_cost(y, cost).log_partition())
 
 
-def _block_pseudolikelihood(d: Any, y: ArrayLike, blocks: Sequence[Sequence[int]]) -> Array:
+def _block_conditionals(d: Any, y: ArrayLike, blocks: Any) -> Array:
+    if isinstance(d, protocols.HasBlockConditionals):
+        return d.block_conditionals(y, blocks)
     _require(d, "pseudolikelihood over blocks", protocols.Normalizable, protocols.Conditionable)
-    d = _centered(d)
     gold, labels = d.score(y), jnp.asarray(y).astype(jnp.int32)
     if gold.shape != labels.shape[:-1]:
         raise ValueError("blocks need one example in each row of the labels; do not pack them")
-    free = np.zeros((len(blocks), labels.shape[-1]), bool)
-    for row, block in zip(free, blocks, strict=True):
-        if any(not 0 <= variable < len(row) for variable in block):
-            raise ValueError(f"block {list(block)} has a variable outside 0..{len(row) - 1}")
-        row[list(block)] = True
+    count = labels.shape[-1]
 
     @jax.checkpoint
-    def log_conditional(free: Array) -> Array:
-        return numerics.log_share(gold, d.given(jnp.where(free, UNKNOWN, labels)).log_partition())
+    def log_conditional(block: Array) -> Array:
+        free = (block[..., None] == jnp.arange(count)).any(-2)
+        found = numerics.log_share(gold, d.given(jnp.where(free, UNKNOWN, labels)).log_partition())
+        return poison(found, ((block < -1) | (block >= count)).any(-1))
 
-    return -lax.map(log_conditional, free).sum(0)
+    found = lax.map(log_conditional, jnp.moveaxis(as_blocks(blocks, count), -2, 0))
+    return jnp.moveaxis(found, 0, -1)
 
 
-def _log_mass(d: Any, y: Any, partial: bool) -> Array:
+def _log_mass(
+    d: Any, y: Any, partial: bool, total: Callable[[Any], Array] = lambda d: d.log_partition()
+) -> Array:
     """The log sum of exp(score) over the outputs that agree with `y`."""
     if not partial or not isinstance(d, protocols.Conditionable):
         return d.score(y)
-    summed, scored = lambda: d.given(y).log_partition(), lambda: d.score(y)  # type: ignore[attr-defined]
+    summed, scored = lambda: total(d.given(y)), lambda: d.score(y)  # type: ignore[attr-defined]
     leaves = jax.tree.leaves(y)
     if not is_traced(y):
         return summed() if any(np.any(np.equal(leaf, UNKNOWN)) for leaf in leaves) else scored()

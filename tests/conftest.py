@@ -9,7 +9,9 @@ import pytest
 # Worker processes share one GPU, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # The suite's time goes on compiling tiny programs, which LLVM need not make fast.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# The older code generator, while JAX has it, saves another quarter.
+_OLDER = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLDER)
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -16,6 +16,8 @@ def run(flags: Any) -> None:
     print(f"objective: {tagger.objective}")
     print(f"weights:   {weights.size:,}, of which {np.count_nonzero(weights):,} non-zero")
     print(f"labels:    {' '.join(map(printable, tagger.labels))}")
+    if tagger.scorer.order > 1:
+        print(f"order:     {tagger.scorer.order}")
     if tagger.scheme:
         print(f"scheme:    predictions obey {tagger.scheme.upper()}")
     if layout := tagger.notes.get("file"):
@@ -34,7 +36,9 @@ def run(flags: Any) -> None:
 
 
 def _row(weight: Weight) -> list[object]:
-    before = "" if weight.previous is None else f"{weight.previous} -> "
+    previous = weight.previous
+    labels = () if previous is None else previous if isinstance(previous, tuple) else (previous,)
+    before = "".join(f"{'(any)' if label is None else label} -> " for label in labels)
     return [f"{weight.value:+.3f}", f"{before}{weight.label}", weight.attribute]
 
 

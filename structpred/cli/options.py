@@ -22,7 +22,7 @@ COMMANDS = {
         (
             *("dev", "task", *_READING, "label_column", "unknown_label", "template", "pairs"),
             *("min_count", "objective", "l1", "l2", "max_iterations", "patience", "constrain"),
-            *("max_labels", "json"),
+            *("order", "max_labels", "json"),
         ),
     ),
     "predict": Command(
@@ -80,6 +80,11 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
     "template": (_text, None, "A CRF++ feature template; by default built-in features for text."),
     "pairs": (_choice("observed", "all"), "observed", "The labels an attribute has weights for."),
     "min_count": (_count, 1, "Drop attributes that occur less often."),
+    "order": (
+        functools.partial(_count, upper_bound=2),
+        1,
+        "2 also scores a label with the two before it; time grows with the cube of the labels.",
+    ),
     "objective": (_choice(*OBJECTIVES), "crf", "What training minimises."),
     "l1": (_penalty, 0.0, "Adds l1 * sum|w| to the summed loss."),
     "l2": (_penalty, None, "Adds l2 * sum(w^2). By default 1, but 0 for perceptron and hmm."),

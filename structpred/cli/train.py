@@ -24,6 +24,7 @@ _PASSED_ON = (
     "l2",
     "pairs",
     "min_count",
+    "order",
     "patience",
     "max_iterations",
     "constrain",

@@ -1,11 +1,13 @@
 """The linear scorer: weights on attributes give a Chain."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from structpred.features import arrays, encoding, sparse
 from structpred.features.attributes import Features
@@ -13,6 +15,7 @@ from structpred.features.weight_index import WeightIndex
 from structpred.structures.chain import Chain
 from structpred.structures.chain_layout import Packing
 from structpred.structures.checks import UNKNOWN
+from structpred.structures.higher_order_chain import HigherOrderChain, require_room
 
 Params = dict[str, Any]
 _ORDINARY_VALUE = 4
@@ -50,12 +53,15 @@ class LinearScorer:
       unary: numbers `params["unary"]` and the rows of `params["unary_dense"]`.
       pair: the same for `params["pair"]` and `params["pair_dense"]`.
       transition_cells: `previous * L + label` for each of `params["transition"]`.
+      triple_cells: for order 2, the same for the three labels of each of `params["triple"]`. There
+        is then also `params["skip"]`, [L, L], for a label and the one after the next.
     """
 
     num_labels: int
     unary: WeightIndex
     pair: WeightIndex
     transition_cells: np.ndarray
+    triple_cells: np.ndarray | None = None
 
     @classmethod
     def build(
@@ -66,6 +72,7 @@ class LinearScorer:
         *,
         pairs: str = "observed",
         min_count: int = 1,
+        order: int = 1,
     ) -> "LinearScorer":
         """Chooses the weights for a training corpus.
 
@@ -75,7 +82,10 @@ class LinearScorer:
           num_labels: L.
           pairs: an attribute gets a weight for the labels it is "observed" with, or for "all".
           min_count: attributes that occur less often get none.
+          order: 2 adds weights on labels two apart, and on triples of labels as `pairs` says.
         """
+        if order not in (1, 2):
+            raise ValueError(f"order must be 1 or 2, not {order!r}")
         if pairs not in ("observed", "all"):
             raise ValueError(f"pairs must be 'observed' or 'all', not {pairs!r}")
         if min_count < 1:
@@ -95,12 +105,24 @@ class LinearScorer:
             cells = np.arange(num_labels**2)
         else:
             cells = arrays.sorted_set(steps[steps >= 0])
+        triples = None
+        if order == 2:
+            require_room(num_labels, order)
+            before = np.roll(steps, 1)
+            seen = (before * num_labels + gold)[(before >= 0) & (steps >= 0)]
+            triples = np.arange(num_labels**3) if pairs == "all" else arrays.sorted_set(seen)
         return cls(
             num_labels,
             WeightIndex.build(features.unary, gold, np.ones_like(linked), num_labels, *options),
             WeightIndex.build(features.pair, steps, linked, num_labels**2, *options),
             cells,
+            triples,
         )
+
+    @property
+    def order(self) -> int:
+        """Of the chain."""
+        return 1 if self.triple_cells is None else 2
 
     @property
     def indexes(self) -> dict[str, WeightIndex]:
@@ -115,7 +137,7 @@ class LinearScorer:
     @property
     def scores_per_position(self) -> int:
         """For `sp.batching.block_positions`."""
-        return self.pair.width if self.has_pairs else self.num_labels
+        return self.pair.width if self.has_pairs or self.order == 2 else self.num_labels
 
     def zeros(self) -> Params:
         """Parameters to start training from."""
@@ -123,6 +145,9 @@ class LinearScorer:
         for kind, index in self.indexes.items():
             params[kind] = np.zeros(len(index.cells), np.float32)
             params[f"{kind}_dense"] = np.zeros((sum(index.dense.values()), index.width), np.float32)
+        if self.triple_cells is not None:
+            params["triple"] = np.zeros(len(self.triple_cells), np.float32)
+            params["skip"] = np.zeros((self.num_labels, self.num_labels), np.float32)
         return params
 
     def typical_sizes(self, features: Features) -> Params | None:
@@ -153,8 +178,17 @@ class LinearScorer:
         unions = {k: self.indexes[k].including(old.indexes[k], moved[k]) for k in moved}
         old_cells = moved["pair"][old.transition_cells]
         cells = np.union1d(self.transition_cells, old_cells)
-        scorer = LinearScorer(self.num_labels, unions["unary"][0], unions["pair"][0], cells)
+        triples = self.triple_cells
+        if old.triple_cells is not None:
+            windows = np.unravel_index(old.triple_cells, (old.num_labels,) * 3)
+            old_triples = np.ravel_multi_index(windows, (self.num_labels,) * 3)
+            triples = old_triples if triples is None else np.union1d(triples, old_triples)
+        indexes = unions["unary"][0], unions["pair"][0]
+        scorer = LinearScorer(self.num_labels, *indexes, cells, triples)
         params = scorer.zeros()
+        if old.triple_cells is not None and triples is not None:
+            params["triple"][np.searchsorted(triples, old_triples)] = old_params["triple"]
+            params["skip"][: old.num_labels, : old.num_labels] = old_params["skip"]
         params["transition"][np.searchsorted(cells, old_cells)] = old_params["transition"]
         for kind, (_, places) in unions.items():
             params[kind][places] = old_params[kind]
@@ -164,26 +198,33 @@ class LinearScorer:
 
     def strongest(
         self, params: Params, count: int, transitions: bool
-    ) -> list[tuple[float, str | None, int, bool]]:
-        """The largest weights: each one's value, attribute, cell, and whether that is a pair."""
+    ) -> list[tuple[float, str | None, tuple[int | None, ...]]]:
+        """The largest weights: each one's value, attribute and labels, None being any label."""
 
         def largest(name: str) -> list[tuple[int, float]]:
             values = np.ravel(params[name])
             order = np.argsort(-np.abs(values), kind="stable")[:count]
             return [(i, float(values[i])) for i in order.tolist() if values[i]]
 
+        def labels(cell: Any, width: int) -> tuple[int, ...]:
+            return tuple(map(int, np.unravel_index(cell, (self.num_labels,) * width)))
+
+        found: list[tuple[float, str | None, tuple[int | None, ...]]] = []
         if transitions:
-            return [
-                (w, None, int(self.transition_cells[i]), True) for i, w in largest("transition")
+            found += [
+                (w, None, labels(self.transition_cells[i], 2)) for i, w in largest("transition")
             ]
-        found: list[tuple[float, str | None, int, bool]] = []
-        for kind, index in self.indexes.items():
-            owners, on_pair = index.owners, kind == "pair"
+        if transitions and self.triple_cells is not None:
+            found += [(w, None, labels(self.triple_cells[i], 3)) for i, w in largest("triple")]
+            skips = ((w, labels(i, 2)) for i, w in largest("skip"))
+            found += [(w, None, (first, None, last)) for w, (first, last) in skips]
+        for width, (kind, index) in enumerate(() if transitions else self.indexes.items(), 1):
+            owners = index.owners
             rows = [f"{name}[{i}]" for name, size in index.dense.items() for i in range(size)]
             for i, w in largest(kind):
-                found.append((w, index.names[owners[i]], int(index.cells[i]), on_pair))
+                found.append((w, index.names[owners[i]], labels(index.cells[i], width)))
             for i, w in largest(f"{kind}_dense"):
-                found.append((w, rows[i // index.width], i % index.width, on_pair))
+                found.append((w, rows[i // index.width], labels(i % index.width, width)))
         return sorted(found, key=lambda weight: -abs(weight[0]))[:count]
 
     def encode(
@@ -203,12 +244,21 @@ class LinearScorer:
     def __call__(self, params: Params, inputs: ChainInputs) -> Chain:
         shape, labels = inputs.is_token.shape, self.num_labels
         unary = sparse.scores(inputs.unary, params["unary"], params["unary_dense"])
-        transition = jnp.asarray(params["transition"])
-        if len(self.transition_cells) < labels**2:
-            transition = jnp.zeros(labels**2, unary.dtype).at[self.transition_cells].add(transition)
-        transition = transition.reshape(labels, labels)
+        transition = _table(params["transition"], self.transition_cells, (labels, labels))
         if inputs.pair is not None:
             pair = sparse.scores(inputs.pair, params["pair"], params["pair_dense"])
             transition += pair.reshape(*shape, labels, labels)[:, 1:]
         unary = unary.reshape(*shape, labels)
-        return Chain(unary, transition, inputs.lengths, packing=inputs.packing)
+        if self.triple_cells is None:
+            return Chain(unary, transition, inputs.lengths, packing=inputs.packing)
+        triples = _table(params["triple"], self.triple_cells, (labels,) * 3)
+        tables = [transition, triples + params["skip"][:, None]]
+        return HigherOrderChain(unary, tables, inputs.lengths, packing=inputs.packing)
+
+
+def _table(weights: Any, cells: np.ndarray, shape: tuple[int, ...]) -> Array:
+    """With 0 in the cells that have no weight."""
+    weights, size = jnp.asarray(weights), math.prod(shape)
+    if len(cells) < size:
+        weights = jnp.zeros(size, weights.dtype).at[cells].add(weights)
+    return weights.reshape(shape)

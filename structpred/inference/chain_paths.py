@@ -5,14 +5,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from structpred.inference import chain_sums, numerics
-from structpred.inference.trellis import Trellis, following, scan
+from structpred.inference.trellis import Trellis, following, from_targets, scan, steps_from
 
 
 def _max_chart(trellis: Trellis) -> tuple[Array, Array]:
     """The best prefix ending in each label, less the gains [T, 1, B] of the best one so far."""
 
     def step(chart: Array, table: Array, unary: Array, starts: Array) -> tuple[Array, tuple]:
-        chart = unary + jnp.where(starts, 0, (chart[:, None] + table).max(0))
+        chart = unary + jnp.where(starts, 0, from_targets(steps_from(chart, table).max(1)))
         gain = chart.max(0, keepdims=True)
         chart = chart - numerics.finite_or_zero(gain)
         return chart, (chart, gain)
@@ -24,13 +24,18 @@ def _max_chart(trellis: Trellis) -> tuple[Array, Array]:
 def _trace_back(trellis: Trellis, chart: Array) -> Array:
     """Finds each back-pointer on the way back, which is L times less work than storing them."""
 
-    def step(label: Array, table: Array, scores: Array, ends: Array) -> tuple[Array, Array]:
-        into_label = table[:, label, jnp.arange(table.shape[-1])]
-        label = jnp.argmax(scores + jnp.where(ends, 0, into_label), 0).astype(jnp.int32)
-        return label, label
+    def step(state: Array, table: Array, scores: Array, ends: Array) -> tuple[Array, Array]:
+        into_state = table[:, state, jnp.arange(table.shape[-1])]
+        if rest > 1:
+            fits = jnp.arange(rest)[:, None] == state // labels
+            into_state = jnp.where(fits, into_state[:, None], -jnp.inf).reshape(scores.shape)
+        state = jnp.argmax(scores + jnp.where(ends, 0, into_state), 0).astype(jnp.int32)
+        return state, state
 
-    start = jnp.zeros(chart.shape[-1], jnp.int32)
-    return scan(step, start, following(trellis.transition), chart, trellis.last, reverse=True)
+    labels, start = trellis.labels, jnp.zeros(chart.shape[-1], jnp.int32)
+    rest = chart.shape[1] // labels
+    states = scan(step, start, following(trellis.transition), chart, trellis.last, reverse=True)
+    return states % labels
 
 
 def viterbi(trellis: Trellis) -> tuple[Array, Array]:
@@ -52,26 +57,35 @@ def sample(trellis: Trellis, key: Array, count: int) -> tuple[Array, Array]:
 def top_k(trellis: Trellis, k: int) -> tuple[Array, Array]:
     """The k best labellings, and [k, T, B] terms whose sums over a chain are their scores."""
     unary, transition, first = trellis = lax.stop_gradient(trellis)
-    _, labels, lanes = unary.shape
+    (_, states, lanes), labels = unary.shape, trellis.labels
+    rest = states // labels
     fresh = jnp.where(jnp.arange(k) == 0, 0, -jnp.inf).astype(unary.dtype)
 
-    # A state is a label and a rank, flattened: charts are [B, L * k].
+    # Each state has k ranks, flattened: charts are [B, S * k].
     def extend(chart: Array, table: Array, unary: Array, starts: Array) -> tuple[Array, tuple]:
         steps = jnp.repeat(table.transpose(2, 1, 0), k, axis=-1)
-        best, pointers = lax.top_k(chart[:, None] + steps, k)
+        sources = (
+            chart.reshape(lanes, labels, rest, k).swapaxes(1, 2).reshape(lanes, rest, labels * k)
+        )
+        best, choices = lax.top_k(jnp.repeat(sources, labels, axis=1) + steps, k)
+        pointers = (choices // k * rest + jnp.arange(states)[:, None] // labels) * k + choices % k
         chart = unary.T[..., None] + jnp.where(starts.T[..., None], fresh, best)
-        chart = chart.reshape(lanes, labels * k)
+        chart = chart.reshape(lanes, states * k)
         gain = numerics.peak(chart, 1)
-        return chart - gain, (pointers.reshape(chart.shape), gain, *lax.top_k(chart - gain, k))
+        return chart - gain, (
+            pointers.reshape(chart.shape).astype(jnp.int32),
+            gain,
+            *lax.top_k(chart - gain, k),
+        )
 
-    empty = jnp.zeros((lanes, labels * k), unary.dtype)
+    empty = jnp.zeros((lanes, states * k), unary.dtype)
     pointers, gains, final_scores, final_states = scan(extend, empty, transition, unary, first)
     ends = trellis.last.swapaxes(1, 2)
 
     def retrace(state: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         pointers, final_state, ends = inputs
         state = jnp.where(ends, final_state, state)
-        return jnp.take_along_axis(pointers, state, 1), state // k
+        return jnp.take_along_axis(pointers, state, 1), state // k % labels
 
     _, paths = lax.scan(retrace, final_states[0], (pointers, final_states, ends), reverse=True)
     terms = gains + jnp.where(ends, final_scores, 0)

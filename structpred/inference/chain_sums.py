@@ -9,6 +9,7 @@ where the conditional comes from the forward pass. Posteriors lie in [0, 1], so 
 needs no guard of its own.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from structpred.inference import numerics
-from structpred.inference.trellis import Trellis, preceding, pull, push, scan
+from structpred.inference.trellis import (
+    Trellis,
+    as_sources,
+    as_targets,
+    by_rest,
+    from_sources,
+    from_targets,
+    preceding,
+    product,
+    pull,
+    push,
+    scan,
+    steps_from,
+)
 
 
 class _Rescaled(NamedTuple):
@@ -49,20 +63,21 @@ def _rescaled_forward(trellis: Trellis) -> _Rescaled:
     weights = numerics.unfused(jnp.exp, (unary - shift).reshape(-1)).reshape(unary.shape)
 
     def rescale(sums: Array, starts: Array) -> Array:
-        norm = jnp.maximum(sums[..., -1:, :], floor / 2)
-        return jnp.where(starts, 1, sums[..., :-1, :] * numerics.reciprocal(norm))
+        norm = jnp.maximum(sums[..., -1:, :].sum(-3), floor / 2)
+        return jnp.where(starts, 1, from_targets(sums[..., :-1, :]) * numerics.reciprocal(norm))
 
     def step(mass: Array, table: Array, weight: Array, starts: Array) -> tuple[Array, Array]:
-        sums = pull(table, mass)
+        sums = product(table, as_sources(mass, trellis.labels))
         return rescale(sums, starts) * weight, sums
 
     # A step's time goes on launching operations. So the tables are transposed beforehand, and
     # get a row of ones, which makes the same product give the previous position's norm.
-    tables = jnp.pad(factors.swapaxes(1, 2), [(0, 0), (0, 1), (0, 0), (0, 0)], constant_values=1)
+    padding = [(0, 0), (0, 0), (0, 1), (0, 0), (0, 0)]
+    tables = jnp.pad(by_rest(factors).swapaxes(2, 3), padding, constant_values=1)
     sums = scan(step, jnp.zeros_like(weights[0]), tables, weights, first)
     incoming = rescale(sums, first)
     final = (incoming[-1:] * weights[-1:]).sum(1, keepdims=True)
-    norm = jnp.maximum(jnp.concatenate([sums[1:, -1:], final]), floor / 2)
+    norm = jnp.maximum(jnp.concatenate([sums[1:, :, -1:].sum(1), final]), floor / 2)
     gain = jnp.where(incoming > 0, weights * numerics.reciprocal(norm), 0)
     safe = _is_safe(*lax.stop_gradient((trellis, incoming, norm)))
     return _Rescaled(factors, column_shift, incoming, gain, numerics.log(norm) + shift, safe)
@@ -79,17 +94,17 @@ def _is_safe(trellis: Trellis, incoming: Array, norm: Array) -> Array:
     needed = jnp.where(first, 0, floor / jnp.minimum(preceding(norm), 1))
     alive = preceding((incoming > 0) & (unary > -jnp.inf))
     small = incoming < needed
-    return _only_true_zeros(small, alive, transition) & numerics.for_whole_batch(
+    return _only_true_zeros(small, alive, transition, push) & numerics.for_whole_batch(
         jnp.all(norm >= floor)
     )
 
 
-def _only_true_zeros(small: Array, alive: Array, transition: Array) -> Array:
-    """Whether no allowed transition leads from an `alive` label to a `small` one."""
+def _only_true_zeros(small: Array, alive: Array, transition: Array, move: Callable) -> Array:
+    """Whether no allowed transition moves from an `alive` state to a `small` one."""
 
     def check() -> Array:
         allowed = (transition > -jnp.inf).astype(transition.dtype)
-        return ~jnp.any(small & (push(allowed, alive.astype(transition.dtype)) > 0))
+        return ~jnp.any(small & (move(allowed, alive.astype(transition.dtype)) > 0))
 
     none_small = numerics.for_whole_batch(~jnp.any(small))
     return numerics.for_whole_batch(lax.cond(none_small, lambda: jnp.array(True), check))
@@ -111,7 +126,8 @@ def _exact_forward(trellis: Trellis) -> tuple[Array, Array]:
 
     @jax.checkpoint
     def step(belief: Array, table: Array, unary: Array, starts: Array) -> tuple[Array, tuple]:
-        incoming = jnp.where(starts, 0, numerics.logsumexp(belief[:, None] + table, 0)[0])
+        incoming = from_targets(numerics.logsumexp(steps_from(belief, table), 1)[:, 0])
+        incoming = jnp.where(starts, 0, incoming)
         log_norm = numerics.logsumexp(incoming + unary, 0)
         return incoming + unary - numerics.finite_or_zero(log_norm), (incoming, log_norm)
 
@@ -120,7 +136,8 @@ def _exact_forward(trellis: Trellis) -> tuple[Array, Array]:
 
 
 def _pair_marginals(log_belief_before: Array, table: Array, marginal: Array) -> Array:
-    return numerics.softmax(log_belief_before[:, None] + table, 0) * marginal
+    shares = numerics.softmax(steps_from(log_belief_before, table), 1)
+    return shares * as_targets(marginal, len(table))[:, None]
 
 
 def _exact_backward(trellis: Trellis, log_belief: Array) -> Array:
@@ -131,7 +148,7 @@ def _exact_backward(trellis: Trellis, log_belief: Array) -> Array:
         ahead: Array, table: Array, belief: Array, before: Array, ends: Array
     ) -> tuple[Array, Array]:
         marginal = jnp.where(ends, numerics.softmax(belief, 0), ahead)
-        return _pair_marginals(before, table, marginal).sum(1), marginal
+        return from_sources(_pair_marginals(before, table, marginal).sum(2)), marginal
 
     inputs = trellis.transition, log_belief, preceding(log_belief), trellis.last
     return scan(step, jnp.zeros_like(log_belief[0]), *inputs, reverse=True)
@@ -178,7 +195,8 @@ def expectations(trellis: Trellis, unary: Array, tables: Array) -> tuple[Array, 
     def exact_pairs(tables: Array) -> Array:
         @jax.checkpoint
         def step(_: None, both: list, before: Array, marginal: Array) -> tuple[None, Array]:
-            return None, (_pair_marginals(before, both[0], marginal) * both[1]).sum((0, 1))
+            pairs = _pair_marginals(before, both[0], marginal)
+            return None, (pairs * by_rest(both[1])).sum((0, 1, 2))
 
         return scan(step, None, jnp.broadcast_arrays(trellis.transition, tables), before, linked)
 
@@ -207,16 +225,18 @@ def stays_fast(trellis: Trellis) -> Array:
 def log_row_sums(trellis: Trellis) -> Array:
     """[T, L, B]: for each label at t - 1, the log sum of the ways to take one step to t."""
     unary, transition, first = trellis
-    row_shift, shift = numerics.peak(transition, 2), numerics.peak(unary, 1)
-    sums = pull(jnp.exp(transition - row_shift), jnp.exp(unary - shift))
+    tables, targets = by_rest(transition), as_targets(unary, trellis.labels)
+    row_shift, shift = numerics.peak(tables, 3), numerics.peak(targets, 2)
+    sums = from_sources(product(jnp.exp(tables - row_shift), jnp.exp(targets - shift)))
+    shift = from_sources(row_shift[:, :, :, 0] + shift)
     small = ~first & (sums < _floor(unary))
 
     @jax.checkpoint
-    def exact_step(_: None, table: Array, unary: Array) -> tuple[None, Array]:
-        return None, numerics.logsumexp(table + unary, 1)[:, 0]
+    def exact_step(_: None, table: Array, targets: Array) -> tuple[None, Array]:
+        return None, from_sources(numerics.logsumexp(table + targets[:, None], 2)[:, :, 0])
 
     return lax.cond(
-        _only_true_zeros(small, unary > -jnp.inf, lax.stop_gradient(transition).swapaxes(1, 2)),
-        lambda: numerics.log(jnp.where(first, 1, sums)) + row_shift[:, :, 0] + shift,
-        lambda: scan(exact_step, None, transition, unary),
+        _only_true_zeros(small, unary > -jnp.inf, lax.stop_gradient(transition), pull),
+        lambda: numerics.log(jnp.where(first, 1, sums)) + shift,
+        lambda: scan(exact_step, None, tables, targets),
     )

@@ -15,6 +15,13 @@ def finite_or_zero(scores: Array) -> Array:
     return jnp.where(scores == -jnp.inf, 0, scores)
 
 
+def settled(totals: Array) -> Array:
+    """The same sums of scores, but one that is `-inf` passes no gradient to its other terms."""
+    if not jnp.issubdtype(totals.dtype, jnp.floating):
+        return totals
+    return jnp.where(totals == -jnp.inf, -jnp.inf, totals)
+
+
 def countable(scores: Array) -> Array:
     """Scores to take the expectation of: 0 for `-inf`, and for stand-ins that would overflow."""
     return jnp.where(scores < -(float(jnp.finfo(scores.dtype).max) ** 0.5), 0, scores)
@@ -44,10 +51,15 @@ def _log(values: Array) -> Array:
 _log.defjvps(lambda tangent, _, values: tangent * reciprocal(values))
 
 
-def logsumexp(scores: Array, axis: int) -> Array:
+def logsumexp(scores: Array, axis: Axes) -> Array:
     """Sums in log space, keeping the axis."""
     shift = peak(scores, axis)
     return log(jnp.exp(scores - shift).sum(axis, keepdims=True)) + shift
+
+
+def sum_or_max(scores: Array, axis: Axes, maximize: bool) -> Array:
+    """`logsumexp`, or the maximum."""
+    return scores.max(axis, keepdims=True) if maximize else logsumexp(scores, axis)
 
 
 def log_softmax(scores: Array, axis: int) -> Array:

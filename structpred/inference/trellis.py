@@ -1,5 +1,6 @@
 """The form in which every chain recursion takes its scores."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,14 +10,17 @@ from jax import Array, lax
 
 
 class Trellis(NamedTuple):
-    """B lanes of T positions with L labels. A lane holds any number of chains, end to end.
+    """B lanes of T positions with S states. A lane holds any number of chains, end to end.
+
+    A state is the last n labels, the oldest first, so S = L^n; usually n = 1. A step drops the
+    oldest label, keeps the R = S / L settings of the rest, and adds a new one.
 
     There is no padding: a caller pads with chains of one position and ignores their results.
     Lanes are the last axis, which is the one that CPUs vectorise.
     """
 
-    unary: Array  # [T, L, B]
-    transition: Array  # [T or 1, L, L, B or 1]: entering position t, from label i to label j
+    unary: Array  # [T, S, B]
+    transition: Array  # [T or 1, L, S, B or 1]: entering state j at position t, dropping label i
     first: Array  # [T, 1, B] booleans: a chain starts here, so the transition is not used
 
     @property
@@ -24,10 +28,23 @@ class Trellis(NamedTuple):
         """Where a chain ends."""
         return following(self.first)
 
+    @property
+    def labels(self) -> int:
+        """L."""
+        return self.transition.shape[1]
+
+    def mirrored(self, values: Array) -> Array:
+        """[T, ..., B] values over a window of labels, with the newest label first."""
+        width, size = 1, self.labels
+        while size < math.prod(values.shape[1:-1]):
+            width, size = width + 1, size * self.labels
+        digits = values.reshape(len(values), *[self.labels] * width, values.shape[-1])
+        return digits.transpose(0, *range(width, 0, -1), -1).reshape(values.shape)
+
     def reversed(self) -> "Trellis":
-        """The same chains read from right to left."""
-        transition = following(self.transition)[::-1].swapaxes(1, 2)
-        return Trellis(self.unary[::-1], transition, self.last[::-1])
+        """The same chains read from right to left, with `mirrored` states."""
+        transition = self.mirrored(following(self.transition)[::-1])
+        return Trellis(self.mirrored(self.unary[::-1]), transition, self.last[::-1])
 
 
 def preceding(values: Array) -> Array:
@@ -61,29 +78,61 @@ def scan(
     return lax.scan(body, carry, inputs, reverse=reverse, unroll=unroll)[1]
 
 
+def by_rest(tables: Array) -> Array:
+    """[..., L, S, B] tables as [..., R, L dropped, L added, B]."""
+    *leading, labels, states, lanes = tables.shape
+    return tables.reshape(*leading, labels, states // labels, labels, lanes).swapaxes(-4, -3)
+
+
+def as_sources(values: Array, labels: int) -> Array:
+    """[..., S, B] values of the states that a step leaves, as [..., R, L dropped, B]."""
+    *leading, states, lanes = values.shape
+    return values.reshape(*leading, labels, states // labels, lanes).swapaxes(-3, -2)
+
+
+def as_targets(values: Array, labels: int) -> Array:
+    """[..., S, B] values of the states that a step enters, as [..., R, L added, B]."""
+    *leading, states, lanes = values.shape
+    return values.reshape(*leading, states // labels, labels, lanes)
+
+
+def from_targets(values: Array) -> Array:
+    """The inverse of `as_targets`."""
+    *leading, rest, labels, lanes = values.shape
+    return values.reshape(*leading, rest * labels, lanes)
+
+
+def from_sources(values: Array) -> Array:
+    """The inverse of `as_sources`."""
+    return from_targets(values.swapaxes(-3, -2))
+
+
+def steps_from(values: Array, table: Array) -> Array:
+    """[R, L dropped, L added, B]: a table [L, S, B] plus the values of the states it leaves."""
+    return as_sources(values, len(table))[:, :, None] + by_rest(table)
+
+
 def push(tables: Array, vectors: Array) -> Array:
-    """Sums `vectors[i] * tables[i, j]` over i, for one position or for all of them."""
-    return _contract(tables, vectors, "i", "j")
+    """Sums `vectors[source] * tables` into each target, for one position or for all of them."""
+    sources = as_sources(vectors, tables.shape[-3])
+    return from_targets(product(by_rest(tables).swapaxes(-3, -2), sources))
 
 
 def pull(tables: Array, vectors: Array) -> Array:
-    """Sums `tables[i, j] * vectors[j]` over j, for one position or for all of them."""
-    return _contract(tables, vectors, "j", "i")
+    """Sums `tables * vectors[target]` into each source, for one position or for all of them."""
+    return from_sources(product(by_rest(tables), as_targets(vectors, tables.shape[-3])))
 
 
-def _contract(tables: Array, vectors: Array, summed: str, kept: str) -> Array:
+def product(tables: Array, vectors: Array) -> Array:
+    """[..., I, J, B or 1] times [..., J, B]."""
     if tables.shape[-1] != 1:
-        if summed == "i":
-            return (tables * vectors[..., :, None, :]).sum(-3)
         return (tables * vectors[..., None, :, :]).sum(-2)
     # GPUs would otherwise round the factors to 10 bits.
-    return jnp.einsum(
-        f"...ij,...{summed}b->...{kept}b", tables[..., 0], vectors, precision="highest"
-    )
+    return jnp.einsum("...ij,...jb->...ib", tables[..., 0], vectors, precision="highest")
 
 
 def rows_at(transition: Array, labels: Array) -> Array:
-    """`transition[t, labels[t, b], :, b]` as [T, L, B]."""
+    """For n = 1: `transition[t, labels[t, b], :, b]` as [T, L, B]."""
     positions, lanes = _table_index(transition)
     return transition[positions, labels, :, lanes].swapaxes(1, 2)
 

@@ -15,17 +15,19 @@ import safetensors.numpy
 
 from structpred.io import files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DESCRIPTION = "description.json"
 _KINDS = {"params": "parameters for sp.load", "tagger": "a tagger for sp.Tagger.load"}
 
 
-def write(path: files.PathLike, kind: str, description: Any, arrays: dict[str, Any]) -> None:
-    """Writes arrays and a description of them, atomically."""
+def write(
+    path: files.PathLike, kind: str, description: Any, arrays: dict[str, Any], version: int = 1
+) -> None:
+    """Writes arrays and a description, atomically, as the oldest format that can hold them."""
     # safetensors writes the buffer as it lies in memory.
     tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     tensors[_DESCRIPTION] = np.frombuffer(json.dumps(description).encode(), np.uint8)
-    header = {"structpred": str(FORMAT_VERSION), "kind": kind, "sha256": _checksum(tensors)}
+    header = {"structpred": str(version), "kind": kind, "sha256": _checksum(tensors)}
     files.write_atomically(path, safetensors.numpy.save(tensors, header))
 
 

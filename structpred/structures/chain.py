@@ -19,7 +19,6 @@ from structpred.structures.chain_layout import Layout, Packing
 from structpred.structures.checks import ABSENT, UNKNOWN, compiled
 
 _SCORES = ("unary", "_transition", "_start", "_end")
-_ARRAYS = (*_SCORES, "_mask", "packing")
 _FLAGS = ("_has_holes", "_is_centered", "_is_local")
 
 
@@ -48,6 +47,8 @@ class Chain:
     [1, 1]
     """
 
+    _ARRAYS: tuple[str, ...] = (*_SCORES, "_mask", "packing")
+
     def __init__(
         self,
         unary: ArrayLike,
@@ -74,18 +75,19 @@ class Chain:
         self._has_holes, self._is_centered, self._is_local = mask is not None, False, False
         self._set_mask(lengths, mask)
 
-    def _as_tables(self, tables: Array, name: str) -> Array:
+    def _as_tables(self, tables: Any, name: str, order: int = 1) -> Array:
         *batch, positions, labels = self.unary.shape
-        full = (*batch, max(positions - 1, 0), labels, labels)
-        if tables.shape == (labels, labels):
-            return tables.reshape((1,) * (len(batch) + 1) + tables.shape)
+        one = (labels,) * (order + 1)
+        full = (*batch, max(positions - order, 0), *one)
+        if tables.shape == one:
+            return jnp.reshape(tables, (1,) * (len(batch) + 1) + one)
         if tables.ndim != len(full):
             raise ValueError(
-                f"{name} must have shape {(labels, labels)}, or broadcast to {full} with as many "
+                f"{name} must have shape {one}, or broadcast to {full} with as many "
                 f"axes, for unary {self.unary.shape}; it has {tables.shape}"
             )
         checks.require_broadcast(name, tables.shape, full)
-        return jnp.broadcast_to(tables, (*tables.shape[:-2], labels, labels))
+        return jnp.broadcast_to(tables, (*tables.shape[: len(batch) + 1], *one))
 
     def _as_edge(self, scores: Array, name: str) -> Array:
         full = (*self.unary.shape[:-2], self.num_labels)
@@ -116,12 +118,13 @@ class Chain:
             self._mask = self.mask & ((jnp.arange(shape[-1]) < lengths[..., None]) | wrong)
 
     def tree_flatten(self) -> tuple[list[Any], tuple[bool, ...]]:
-        return [getattr(self, name) for name in _ARRAYS], tuple(getattr(self, f) for f in _FLAGS)
+        arrays = [getattr(self, name) for name in self._ARRAYS]
+        return arrays, tuple(getattr(self, name) for name in _FLAGS)
 
     @classmethod
     def tree_unflatten(cls, flags: tuple[bool, ...], arrays: list[Any]) -> Self:
         chain = object.__new__(cls)
-        vars(chain).update(zip((*_ARRAYS, *_FLAGS), (*arrays, *flags), strict=True))
+        vars(chain).update(zip((*cls._ARRAYS, *_FLAGS), (*arrays, *flags), strict=True))
         return chain
 
     def _replace(self, **changes: Any) -> Self:
@@ -130,7 +133,13 @@ class Chain:
         return chain
 
     def __repr__(self) -> str:
-        return f"Chain(unary={jnp.shape(self.unary)}, transition={jnp.shape(self.transition)})"
+        shapes = f"unary={jnp.shape(self.unary)}, transition={jnp.shape(self.transition)}"
+        return f"{type(self).__name__}({shapes})"
+
+    @property
+    def order(self) -> int:
+        """How many labels before it a label is scored with."""
+        return 1
 
     @property
     def num_labels(self) -> int:
@@ -201,8 +210,11 @@ class Chain:
 
     def kl(self, other: "Chain") -> Array:
         """KL(self || other); `+inf` where `other` forbids an output that this chain allows."""
-        if not isinstance(other, Chain) or other.unary.shape != self.unary.shape:
-            raise ValueError(f"kl needs another Chain of the same shape: {self!r} and {other!r}")
+        form = type(self), self.order, self.unary.shape
+        if not isinstance(other, Chain) or (type(other), other.order, other.unary.shape) != form:
+            raise ValueError(
+                f"kl needs another Chain of the same shape and order: {self!r} and {other!r}"
+            )
         if (self.packing is None) != (other.packing is None) or not (
             checks.is_traced(self.mask, other.mask) or np.array_equal(self.mask, other.mask)
         ):
@@ -222,8 +234,9 @@ class Chain:
     def backward(self) -> Array:
         """[..., T, L]: the log sum over the ways to finish from (t, l), `end` included."""
         layout, trellis = self._trellis()
-        chart = chain_queries.log_prefixes(trellis.reversed())[::-1]
-        return layout.from_lanes(chart + _edge_scores(layout, self._end, layout.last), -jnp.inf)
+        chart = trellis.mirrored(chain_queries.log_prefixes(trellis.reversed())[::-1])
+        chart += self._per_state(_edge_scores(layout, self._end, layout.last))
+        return layout.from_lanes(chart, -jnp.inf)
 
     def conditionals(self, y: ArrayLike) -> Array:
         """[..., T, L]: log p(y[t] = l | the rest of y), and 0 at masked positions."""
@@ -254,8 +267,7 @@ class Chain:
 
         Where fewer are allowed, the rest are `ABSENT` with score `-inf`.
         """
-        if k < 1:
-            raise ValueError(f"k must be at least 1, not {k}")
+        checks.require_at_least(1, k=k)
         layout, trellis = self.centered()._trellis()
         labels, terms = chain_paths.top_k(trellis, k)
         outputs = jax.vmap(functools.partial(_output, layout))(labels, terms)
@@ -268,7 +280,7 @@ class Chain:
 
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:
         """[*shape, ..., T]: independent exact samples; all `ABSENT` if nothing is allowed."""
-        return self._sample(key, tuple(np.atleast_1d(np.asarray(shape, int)).tolist()))
+        return self._sample(key, checks.as_shape(shape))
 
     # Derived distributions
 
@@ -310,10 +322,7 @@ class Chain:
     def with_cost(self, y: ArrayLike, cost: ArrayLike = 1.0) -> Self:
         """Adds `cost` for each label that differs from `y`, or `cost[y[t], l]` if it is [L, L]."""
         y, labels = self._labels(y, leading_axes=False), self.num_labels
-        cost = jnp.asarray(cost, self.unary.dtype)
-        if cost.shape not in ((), (labels, labels)):
-            raise ValueError(f"cost must be a number or have shape {(labels, labels)}")
-        table = cost if cost.ndim else jnp.where(jnp.eye(labels, dtype=bool), 0, cost)
+        table = checks.as_cost_table(cost, labels, self.unary.dtype)
         wrong = self.mask & ((y < 0) | (y >= labels))
         unary = checks.poison(self.unary + table[jnp.clip(y, 0, labels - 1)], wrong[..., None])
         return self._replace(unary=unary, _is_centered=False)
@@ -330,7 +339,8 @@ class Chain:
         """The same distribution, with each part's best score moved to 0 to preserve precision."""
         if self._is_centered or self._is_local:
             return self
-        shifted = {name: getattr(self, name) - peak for name, peak in self._peaks().items()}
+        peaks = self._peaks()
+        shifted = jax.tree.map(jnp.subtract, {name: getattr(self, name) for name in peaks}, peaks)
         return self._replace(**shifted, _is_centered=True)
 
     # Internals
@@ -346,7 +356,19 @@ class Chain:
         unary = jnp.where(layout.real[:, None], unary, 0)
         return layout, Trellis(unary, layout.tables(self._transition), layout.first[:, None])
 
-    def _peaks(self) -> dict[str, Array]:
+    def _per_state(self, values: Any) -> Any:
+        """[T, L, B] values of the newest label, for each of the trellis's states."""
+        return values
+
+    def _longer_terms(self, layout: Layout, labels: Array) -> Any:
+        """[T, B] scores of the parts over more than two labels that end at each position."""
+        return 0
+
+    def _longer_rows(self, layout: Layout, labels: Array) -> Any:
+        """[T, L, B] scores of all such parts that hold a position, for each of its labels."""
+        return 0
+
+    def _peaks(self) -> dict[str, Any]:
         return {
             name: numerics.peak(scores, (-2, -1) if name == "_transition" else -1)
             for name in _SCORES
@@ -366,13 +388,7 @@ class Chain:
         if y.shape[-1:] != shape[-1:]:
             raise ValueError(f"labels have shape {y.shape}, but the chain has positions {shape}")
         checks.require_broadcast("labels", y.shape[-len(shape) if leading_axes else 0 :], shape)
-        if not checks.is_traced(y, self.mask):
-            labels, mask = np.asarray(y), np.asarray(self.mask)
-            legal = labels == also
-            if also == ABSENT and self.packing is None:
-                legal = (legal | ~mask).all(-1, keepdims=True)
-            wrong = mask & ~legal & ((labels < 0) | (labels >= self.num_labels))
-            checks.refuse_labels(labels, wrong, self.num_labels)
+        checks.refuse_labels(y, self.mask * self.num_labels, also, self.packing is None)
         return jnp.asarray(y).astype(jnp.int32)
 
     def _each(self, query: Callable[[Array], Array], values: Array) -> Array:
@@ -401,7 +417,8 @@ class Chain:
                     edge = jnp.take_along_axis(layout.per_lane(edge), labels, 0)
                     terms += jnp.where(where, edge, 0)
             pairs = entries_at(layout.tables(self._transition), preceding(labels), labels)
-            total = layout.total(terms + jnp.where(layout.first, 0, pairs))
+            terms += jnp.where(layout.first, 0, pairs) + self._longer_terms(layout, labels)
+            total = layout.total(terms)
             wrong, present = layout.anywhere(wrong), layout.anywhere(layout.to_lanes(y) != ABSENT)
             return checks.poison(jnp.where(wrong & ~present, -jnp.inf, total), wrong & present)
 
@@ -425,14 +442,16 @@ class Chain:
 
     @compiled
     def _conditionals(self, y: Array) -> Array:
-        layout, trellis = self.centered()._trellis()
+        centered = self.centered()
+        layout, trellis = Chain._trellis(centered)  # of labels, whatever the order
 
         def conditionals(y: Array) -> Array:
             labels, wrong = self._lane_labels(layout, y)
             entering = rows_at(trellis.transition, preceding(labels))
             leaving = rows_at(following(trellis.transition).swapaxes(1, 2), following(labels))
             scores = trellis.unary + jnp.where(trellis.first, 0, entering)
-            scores = numerics.log_softmax(scores + jnp.where(trellis.last, 0, leaving), 1)
+            scores += jnp.where(trellis.last, 0, leaving) + centered._longer_rows(layout, labels)
+            scores = numerics.log_softmax(scores, 1)
             wrong = layout.spread(layout.anywhere(wrong)) & layout.real
             return layout.from_lanes(checks.poison(scores, wrong[:, None]), 0)
 

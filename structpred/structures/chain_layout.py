@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from structpred.inference.numerics import unfused
+from structpred.inference.numerics import settled, unfused
 from structpred.inference.trellis import following, preceding
 from structpred.structures.checks import is_traced
 
@@ -98,15 +98,25 @@ class Layout:
         values = jnp.broadcast_to(values, (*batch, *rest)).reshape(math.prod(batch), *rest)
         return jnp.moveaxis(values, 0, -1)
 
-    def tables(self, transition: Array) -> Array:
-        """[..., T - 1 or 1, L, L] to a trellis's tables, zeroed where nothing uses them."""
-        if transition.shape[-3] != 1:
-            transition = jnp.pad(transition, [(0, 0)] * len(self._batch) + [(1, 0), (0, 0), (0, 0)])
-        moves = self._order is not None and transition.shape[-3] != 1
+    def linked(self, order: int) -> Array:
+        """[T, B]: where a position has at least that many before it in its chain."""
+        result = jnp.ones_like(self.first)
+        for _ in range(order):
+            result = ~self.first & preceding(result)
+        return result
+
+    def tables(self, transition: Array, order: int = 1) -> Array:
+        """[..., T - order or 1, L, .., L] to [T or 1, L, .., L, B or 1], zeroed where unused."""
+        axis = len(self._batch)
+        if transition.shape[axis] != 1:
+            padding = [(0, 0)] * transition.ndim
+            padding[axis] = len(self.first) - transition.shape[axis], 0
+            transition = jnp.pad(transition, padding)
+        moves = self._order is not None and transition.shape[axis] != 1
         tables = self.to_lanes(transition) if moves else self.per_lane(transition)
         shared = tuple(axis for axis in (0, -1) if tables.shape[axis] == 1)
-        used = jnp.any(~self.first[:, None, None], shared, keepdims=True)
-        return jnp.where(used, tables, 0)
+        linked = jnp.expand_dims(self.linked(order), range(1, order + 2))
+        return jnp.where(jnp.any(linked, shared, keepdims=True), tables, 0)
 
     def total(self, values: Array) -> Array:
         """Sums [T, B] values over each example's positions. A sum of `-inf` has no gradient."""
@@ -115,9 +125,7 @@ class Layout:
             sums = values.sum(0)
         else:
             sums = jnp.zeros(math.prod(self.result_shape), values.dtype).at[self._ids].add(values)
-        if jnp.issubdtype(sums.dtype, jnp.floating):
-            sums = jnp.where(sums == -jnp.inf, -jnp.inf, sums)
-        return sums.reshape(self.result_shape)
+        return settled(sums).reshape(self.result_shape)
 
     def anywhere(self, flags: Array) -> Array:
         """Whether each example has a flag set, from [T, B]."""

@@ -43,12 +43,12 @@ def as_integers(values: ArrayLike, name: str) -> Array | np.ndarray:
     return array
 
 
-def as_booleans(values: ArrayLike, name: str) -> Array:
+def as_booleans(values: ArrayLike, name: str) -> Any:
     """Accepts 0 and 1 in any dtype, and refuses an additive mask, which would read backwards."""
     array = as_array(values)
     if array.dtype != bool and not is_traced(array) and not np.isin(array, (0, 1)).all():
         raise ValueError(f"{name} must hold only booleans, or 0 and 1")
-    return jnp.asarray(array, bool)
+    return (array if is_traced(array) else np.asarray(array)).astype(bool)
 
 
 def require_broadcast(name: str, shape: tuple[int, ...], target: tuple[int, ...]) -> None:
@@ -58,18 +58,74 @@ def require_broadcast(name: str, shape: tuple[int, ...], target: tuple[int, ...]
         raise ValueError(f"{name} has shape {shape}, which does not broadcast to {target}")
 
 
-def refuse_labels(labels: np.ndarray, wrong: np.ndarray, count: int) -> None:
-    """Raises for the first label marked `wrong`."""
+def require_at_least(least: int, **counts: int) -> None:
+    """Raises unless each of the named values is a whole number, and large enough."""
+    for name, count in counts.items():
+        if not isinstance(count, int | np.integer):
+            raise TypeError(f"{name} must be an integer, not {count!r}")
+        if count < least:
+            raise ValueError(f"{name} must be at least {least}, not {count}")
+
+
+def as_shape(shape: int | tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of some samples, as a tuple."""
+    return tuple(np.atleast_1d(np.asarray(shape, int)).tolist())
+
+
+def refuse_labels(y: Any, counts: Any, also: int | None, whole_rows: bool = True) -> None:
+    """Raises for the first label out of range, unless the values are traced.
+
+    Args:
+      y: [..., V] labels.
+      counts: [..., V]: how many labels each variable has; 0 if it is padding.
+      also: a special label that is legal.
+      whole_rows: `ABSENT`, if legal, is so only for all of a row.
+    """
+    if is_traced(y, counts):
+        return
+    y, counts = np.asarray(y), np.asarray(counts)
+    legal = (y == also) | (counts == 0)
+    if also == ABSENT and whole_rows:
+        legal = legal.all(-1, keepdims=True) | (counts == 0)
+    wrong = ~legal & ((y < 0) | (y >= counts))
     if not wrong.any():
         return
-    index = tuple(int(i) for i in np.argwhere(wrong)[0])
-    label = np.broadcast_to(labels, wrong.shape)[index]
+    index = np.argwhere(wrong)[0].tolist()
+    label, count = (np.broadcast_to(values, wrong.shape)[*index] for values in (y, counts))
     if label == UNKNOWN:
         raise ValueError(
-            f"the label at {list(index)} is UNKNOWN, which this query cannot sum over; "
+            f"the label at {index} is UNKNOWN, which this query cannot sum over; "
             "use `given` or `losses.conditional_likelihood`"
         )
-    raise ValueError(f"label {label} at {list(index)} is outside 0..{count - 1}")
+    raise ValueError(f"label {label} at {index} is outside 0..{count - 1}")
+
+
+def as_cost_table(cost: ArrayLike, labels: int, dtype: Any) -> Array:
+    """[L, L], from that or from the cost of any wrong label."""
+    cost = jnp.asarray(cost, dtype)
+    if cost.shape not in ((), (labels, labels)):
+        raise ValueError(f"cost must be a number or have shape {(labels, labels)}")
+    return cost if cost.ndim else jnp.where(jnp.eye(labels, dtype=bool), 0, cost)
+
+
+def as_blocks(blocks: Any, count: int) -> Any:
+    """[..., N, b] variables below `count`, filled up with -1, from that or from N lists."""
+    if not isinstance(blocks, jax.Array | np.ndarray):
+        rows = [as_integers(list(block), "blocks") for block in blocks]
+        if any(row.ndim != 1 or (row < 0).any() for row in rows):
+            raise ValueError(f"each block must be a list of variables in 0..{count - 1}")
+        blocks = np.full((max(len(rows), 1), max([1, *map(len, rows)])), -1)
+        for padded, row in zip(blocks, rows, strict=False):
+            padded[: len(row)] = row
+    blocks = as_integers(blocks, "blocks")
+    if blocks.ndim < 2 or 0 in blocks.shape[-2:]:
+        raise ValueError(f"blocks must be lists of variables, or [..., N, b]: {blocks.shape}")
+    if is_traced(blocks):
+        return blocks.astype(jnp.int32)
+    blocks = np.asarray(blocks)
+    if (wrong := ((blocks < -1) | (blocks >= count)).any(-1)).any():
+        raise ValueError(f"block {blocks[wrong][0].tolist()} has a variable outside 0..{count - 1}")
+    return blocks.astype(np.int32)
 
 
 def poison_unless_boolean(values: Array, *flags: Any) -> Array:

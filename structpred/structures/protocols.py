@@ -60,6 +60,30 @@ class HasConditionals(Protocol):
 
 
 @runtime_checkable
+class HasBlockConditionals(Protocol):
+    """Optional. Conditions on all but a block for less than an inference in the whole."""
+
+    def block_conditionals(self, y: Any, blocks: Any) -> Array:
+        """[..., N]: the log probability of y on each block, given the rest of y."""
+
+
+@runtime_checkable
+class HasPieces(Scored, Protocol):
+    """Has parts that can each be normalised alone."""
+
+    def piecewise_log_partition(self) -> Array:
+        """The sum over the parts of the log Z that each would have alone, per example."""
+
+
+@runtime_checkable
+class Approximable(Scored, Protocol):
+    """Has approximate inference."""
+
+    def infer(self, method: Any, key: Array | None = None, init: Any = None) -> Any:
+        """The method's posterior."""
+
+
+@runtime_checkable
 class LocallyNormalizable(Protocol):
     """Can be read as a series of decisions."""
 

@@ -5,7 +5,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -37,11 +37,14 @@ _Encoded = list[tuple[batching.Block, ChainInputs]]
 
 
 class Weight(NamedTuple):
-    """One weight of a tagger. `previous` is None unless it is on a pair of labels."""
+    """One weight of a tagger. `previous` is None if it is on one label alone.
+
+    For a weight of order 2 it is the two labels before, the second None if it may be any.
+    """
 
     value: float
     attribute: str | None  # None for a plain transition
-    previous: Label | None
+    previous: Label | tuple[Label | None, ...] | None
     label: Label
 
 
@@ -86,6 +89,7 @@ class Tagger:
         l2: float | None = None,
         pairs: str = "observed",
         min_count: int = 1,
+        order: int = 1,
         weights: Sequence[float] | None = None,
         dev: tuple[Any, Labels] | None = None,
         patience: int | None = 20,
@@ -104,12 +108,13 @@ class Tagger:
             and `FeatureDicts` for dicts and vectors.
           objective: crf, memm, pseudolikelihood, softmax_margin, perceptron, hinge or hmm.
           l1, l2: the penalties; `l2` is 1 by default, but 0 for the perceptron and the HMM.
-          pairs, min_count: as in `LinearScorer.build`.
+          pairs, min_count, order: as in `LinearScorer.build`.
           weights: one for each sequence.
           dev: sequences and labels on which to stop early, by chunk F1 or else by accuracy.
           patience, max_iterations, progress: as in `sp.fit`.
           constrain: if the training labels obey BIO or IOBES, hold predictions to it.
-          warm_start: start from this tagger's features, labels and weights, and add new ones.
+          warm_start: start from this tagger's features, labels and weights, and add new ones. Order
+            2 stays order 2.
           max_labels: refuse more labels than this, since cost grows with their square.
         """
         if objective not in objectives.NAMES:
@@ -117,6 +122,8 @@ class Tagger:
         l2 = objectives.default_l2(objective) if l2 is None else l2
         if objective == "hmm" and (l1 or l2 or dev or warm_start or pairs != "observed"):
             raise ValueError("an HMM is counted: it takes no l1, l2, dev, pairs or warm start")
+        if objective == "hmm" and order != 1:
+            raise ValueError("an HMM has order 1")
         if warm_start and warm_start.objective == "hmm":
             raise ValueError("an HMM cannot be a warm start")
         sequences = _as_sequence(sequences)
@@ -141,7 +148,10 @@ class Tagger:
             raise ValueError(f"the {objective} objective needs every label; crf and memm do not")
         example_weights = _example_weights(weights, len(extracted.lengths))
 
-        scorer = LinearScorer.build(extracted, gold, len(names), pairs=pairs, min_count=min_count)
+        order = 2 if warm_start and warm_start.scorer.order == 2 and order == 1 else order
+        scorer = LinearScorer.build(
+            extracted, gold, len(names), pairs=pairs, min_count=min_count, order=order
+        )
         params = scorer.zeros()
         if warm_start:
             scorer, params = scorer.including(warm_start.scorer, warm_start.params)
@@ -204,12 +214,10 @@ class Tagger:
     def strongest_weights(self, count: int, *, transitions: bool = False) -> list[Weight]:
         """The non-zero weights of greatest size: of attributes, or of plain transitions."""
         found = []
-        for value, attribute, cell, on_pair in self.scorer.strongest(
-            self.params, count, transitions
-        ):
-            previous, label = divmod(cell, len(self.labels))
-            before = self.labels[previous] if on_pair else None
-            found.append(Weight(value, attribute, before, self.labels[label]))
+        for value, attribute, numbers in self.scorer.strongest(self.params, count, transitions):
+            *before, label = (None if n is None else self.labels[n] for n in numbers)
+            previous = tuple(before) if len(before) > 1 else next(iter(before), None)
+            found.append(Weight(value, attribute, previous, cast(Label, label)))
         return found
 
     def save(self, path: PathLike) -> None:

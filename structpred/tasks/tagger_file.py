@@ -24,7 +24,10 @@ def write(path: PathLike, tagger: dict[str, Any]) -> None:
     for kind, index in scorer.indexes.items():
         description[kind] = {"names": index.names, "dense": list(index.dense.items())}
         arrays |= {f"{kind}.offsets": index.offsets, f"{kind}.cells": index.cells}
-    model_file.write(path, "tagger", description, arrays)
+    if scorer.triple_cells is not None:
+        arrays["triple.cells"] = scorer.triple_cells
+    # A reader of format 1 would skip the triples without a word.
+    model_file.write(path, "tagger", description, arrays, version=1 if scorer.order == 1 else 2)
 
 
 def _describe(features: Extractor) -> dict[str, Any]:
@@ -72,13 +75,15 @@ def _scorer(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Linea
         )
         for kind, width in (("unary", count), ("pair", count**2))
     )
-    return LinearScorer(count, unary, pair, arrays["transition.cells"])
+    return LinearScorer(count, unary, pair, arrays["transition.cells"], arrays.get("triple.cells"))
 
 
 def _check(fields: dict[str, Any]) -> None:
     """The scorer indexes without bounds checks, so its tables must be consistent."""
     scorer: LinearScorer = fields["scorer"]
     cells = [(scorer.transition_cells, scorer.pair.width)]
+    if scorer.triple_cells is not None:
+        cells.append((scorer.triple_cells, scorer.num_labels**3))
     sound = [fields["params"][name].shape == zeros.shape for name, zeros in scorer.zeros().items()]
     for index in scorer.indexes.values():
         cells.append((index.cells, index.width))

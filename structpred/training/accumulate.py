@@ -34,9 +34,9 @@ class Accumulator:
     in threads. They are dealt out in turn, which makes the sum the same on every run.
     """
 
-    def __init__(self, scorer: Scorer, loss: Loss) -> None:
+    def __init__(self, scorer: Scorer, loss: Loss, matmul_precision: str | None) -> None:
         self.block_loss = functools.partial(weighted_loss, scorer, loss)
-        self.matmul_precision: str | None = None  # unless the caller has chosen one
+        self._matmul_precision = matmul_precision  # unless the caller has chosen one
         self._programs: dict[Any, Any] = {}
         count = _usable_cores() if jax.default_backend() == "cpu" else 1
         self._threads = [ThreadPoolExecutor(1) for _ in range(count)]
@@ -94,7 +94,7 @@ class Accumulator:
         signature = gradient, tree, *map(jax.typeof, leaves)
         if signature not in self._programs:
             chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-            with jax.default_matmul_precision(chosen or self.matmul_precision):
+            with jax.default_matmul_precision(chosen or self._matmul_precision):
                 lowered = jax.jit(evaluate, donate_argnums=0).lower(*arguments)
             self._programs[signature] = lowered.compile()
         return self._programs[signature]
@@ -141,4 +141,5 @@ def _describe(example: int, loss: float) -> str:
     cause = "the model forbids its gold output, or allows no output at all"
     if np.isnan(loss):
         cause = "a score is NaN, or a label is out of range, or UNKNOWN where the loss refuses that"
+        cause += ", or a traced graph is malformed, or has a cycle and the loss is exact"
     return f"example {example} has loss {loss}: {cause}"

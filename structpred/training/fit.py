@@ -12,10 +12,11 @@ import optax
 from jax import Array
 from tqdm import tqdm
 
+from structpred.optim import QuasiNewtonState
 from structpred.training import solvers
 from structpred.training.accumulate import Accumulator
 from structpred.training.data import Dataset, PyTree
-from structpred.training.objective import Loss, Scorer, strengths
+from structpred.training.objective import Loss, Scorer, call_scorer, key_parameter, strengths
 from structpred.training.problem import Problem
 from structpred.training.result import FitResult, Record, Status
 
@@ -46,7 +47,8 @@ def fit(
       data: `(inputs, gold[, weights])` as pytrees, or a list or other re-iterable of such
         batches. If all arrays of a lone tuple have the same first axis, it is taken to list the
         examples, and large data is summed in blocks along it.
-      loss: `(distribution, gold) -> one value per example`.
+      loss: `(distribution, gold[, key]) -> one value per example`. A parameter named `key` gets a
+        fresh one at each step. L-BFGS cannot follow noise, and leaves out a key that is optional.
       optimizer: by default full-batch L-BFGS, or OWL-QN if `l1 > 0`. Any other optax optimizer
         takes one step for each batch of `data`, scaled to estimate the whole sum.
       l1, l2: the penalties. For exact zeros with minibatches, use a proximal optimizer.
@@ -70,14 +72,19 @@ def fit(
     params = _as_parameters(params)
     penalties = strengths("l1", l1, penalize, params), strengths("l2", l2, penalize, params)
     started = time.perf_counter()
+    optimizer, state = solvers.with_l1(optimizer, params, penalties[0])
+    searches_lines = isinstance(state, QuasiNewtonState)
+    scorer, loss, key = _with_loss_key(scorer, loss, key, searches_lines)
+    # A GPU's default rounds the weights to 10 bits, and a line search fails on the noise.
+    precision = "highest" if searches_lines else None
     with (
-        contextlib.closing(Accumulator(scorer, loss)) as accumulate,
+        contextlib.closing(Accumulator(scorer, loss, precision)) as accumulate,
         tqdm(desc="fit", disable=None if progress is None else not progress) as bar,
     ):
         problem = Problem(accumulate, Dataset(data, batch_size), *penalties, key)
         watch = _dev_measure(dev, accumulate, params)
         monitor = _Monitor(max_iterations, None if dev is None else patience)
-        iterates = solvers.iterate(problem, params, optimizer, tolerance)
+        iterates = solvers.iterate(problem, params, optimizer, state, tolerance)
         status = None
         while status is None:
             try:
@@ -94,6 +101,22 @@ def fit(
             bar.set_postfix_str(f"objective {point.objective:.7g}{shown}", refresh=False)
             bar.update(number - bar.n)
         return monitor.result(status, problem)
+
+
+def _with_loss_key(
+    scorer: Scorer, loss: Loss, key: Array | None, searches_lines: bool
+) -> tuple[Scorer, Loss, Array | None]:
+    """A loss that samples needs a key also when evaluating, and when the scorer is to have none."""
+    name = key_parameter(loss, required=searches_lines)
+    if name is None:
+        return scorer, lambda d, y: loss(d, y), key
+
+    def sampling(d: Any, y: Any, key: Array | None = None) -> Array:
+        return loss(d, y, **{name: jax.random.key(0) if key is None else key})
+
+    if key is not None or searches_lines:
+        return scorer, sampling, key
+    return lambda params, x: call_scorer(scorer, params, x, None), sampling, jax.random.key(0)
 
 
 class _Monitor:

@@ -14,7 +14,7 @@ from structpred.structures.checks import is_traced
 from structpred.training.data import Batch, PyTree, as_batch
 
 Scorer = Callable[..., Any]
-Loss = Callable[[Any, Any], Array]
+Loss = Callable[..., Array]
 
 
 def objective(
@@ -44,7 +44,10 @@ def weighted_loss(
     scorer: Scorer, loss: Loss, params: PyTree, batch: Batch, key: Array | None
 ) -> tuple[Array, Array]:
     """The batch's share of the objective, and the loss of each example."""
-    losses = jnp.asarray(loss(_score(scorer, params, batch.inputs, key), batch.gold))
+    name = key_parameter(loss)
+    # Not the scorer's own key, or dropout and sampling would share their noise.
+    noise = {name: fold(key, 2**31 - 1)} if name and key is not None else {}
+    losses = jnp.asarray(loss(call_scorer(scorer, params, batch.inputs, key), batch.gold, **noise))
     if batch.weights is None:
         return losses.sum(), losses
     weights = jnp.asarray(batch.weights)
@@ -88,7 +91,18 @@ def l2_penalty(params: PyTree, strength: PyTree) -> Array:
     return jnp.asarray(sum(jax.tree.leaves(terms)))
 
 
-def _score(scorer: Scorer, params: PyTree, inputs: PyTree, key: Array | None) -> Any:
+def key_parameter(loss: Loss, required: bool = False) -> str | None:
+    """The name under which a loss takes a key that it has not been given yet."""
+    for name, parameter in list(inspect.signature(loss).parameters.items())[2:]:
+        is_open = parameter.default is parameter.empty or (
+            parameter.default is None and not required
+        )
+        if name in ("key", "rng") and is_open:
+            return name
+    return None
+
+
+def call_scorer(scorer: Scorer, params: PyTree, inputs: PyTree, key: Array | None) -> Any:
     """Passes the key as `key` or `rng`, or else third, unless that has a default besides None."""
     further = list(inspect.signature(scorer).parameters.values())[2:]
     for parameter in further:

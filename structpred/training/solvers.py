@@ -37,22 +37,19 @@ _RESTARTS = 3
 def iterate(
     problem: Problem,
     params: PyTree,
-    optimizer: optax.GradientTransformation | None,
+    optimizer: optax.GradientTransformation,
+    state: Any,
     tolerance: float,
 ) -> Iterates:
     """Yields the starting point and then each iteration; returns a status if it cannot go on."""
-    optimizer, state = _with_l1(optimizer, params, problem.l1)
     solver = _quasi_newton if isinstance(state, QuasiNewtonState) else _epochs
-    if solver is _quasi_newton:
-        # A GPU's default rounds the weights to 10 bits, and the line search fails on the noise.
-        problem.accumulate.matmul_precision = "highest"
     start = problem.full_pass(params, problem.key)
     _require_finite(start)
     stepper = _Stepper(optax.with_extra_args_support(optimizer), problem)
     return solver(problem, stepper, StoppingRule(problem, start, tolerance), params, state, start)
 
 
-def _with_l1(
+def with_l1(
     optimizer: optax.GradientTransformation | None, params: PyTree, l1: PyTree
 ) -> tuple[optax.GradientTransformation, Any]:
     """An optimizer that applies the L1 penalty, if there is one, and its first state."""

@@ -1,0 +1,1 @@
+"""Experiments on public data, each run as `python -m experiments.<name>`."""

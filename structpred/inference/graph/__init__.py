@@ -1,0 +1,1 @@
+"""Inference in factor graphs. A function takes one example unless it says otherwise."""

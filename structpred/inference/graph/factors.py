@@ -1,0 +1,110 @@
+"""The form in which every graph algorithm takes its scores, and what they all read from it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from structpred.inference import numerics
+
+HARD = -1e18
+"""Stands in for `-inf` where a search must prefer one broken constraint to two."""
+
+
+class Group(NamedTuple):
+    """F parts over k variables each, k being 2 or more."""
+
+    variables: Array  # [F, k], in range even for a part that is not present
+    tables: Array  # [F or 1, L1..Lk], free of padding's NaN
+    present: Array  # [F]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """L1..Lk."""
+        return self.tables.shape[1:]
+
+    def incoming(self, per_variable: Array) -> list[Array]:
+        """[V, L] values as [F, Lj] for each place j in the parts."""
+        return [per_variable[self.variables[:, j], :size] for j, size in enumerate(self.sizes)]
+
+    def add_to(self, per_variable: Array, place: int, values: Array) -> Array:
+        """Adds [F, Lj] values to the rows of the variables at one place in the parts."""
+        values = widen(jnp.where(self.present[:, None], values, 0), per_variable.shape[-1])
+        return per_variable.at[self.variables[:, place]].add(values)
+
+
+class Factors(NamedTuple):
+    """One graph. An absent variable has one label, of score 0, and is in no part."""
+
+    unary: Array  # [V, L]; `-inf` for labels that a variable does not have
+    groups: tuple[Group, ...]
+
+    @property
+    def scores(self) -> list[Array]:
+        """The unary scores, then each group's tables."""
+        return [self.unary, *(group.tables for group in self.groups)]
+
+    def map(self, function: Callable[..., Array], *others: "Factors") -> "Factors":
+        """Applies a function to each of `scores`, and the same of the others."""
+        unary, *tables = map(function, self.scores, *(other.scores for other in others))
+        return self.with_tables(tables)._replace(unary=unary)
+
+    def with_tables(self, tables: list[Array]) -> "Factors":
+        """The same graph, with other tables for its groups."""
+        pairs = zip(self.groups, tables, strict=True)
+        return self._replace(groups=tuple(group._replace(tables=new) for group, new in pairs))
+
+    def softened(self) -> "Factors":
+        """With `HARD` for what the parts forbid. Labels ruled out alone stay ruled out."""
+        return self.with_tables([jnp.maximum(group.tables, HARD) for group in self.groups])
+
+
+def widen(values: Array, size: int, axis: int = -1, fill: float = 0) -> Array:
+    """Pads an axis of labels."""
+    padding = [(0, 0)] * values.ndim
+    padding[axis] = 0, size - values.shape[axis]
+    return jnp.pad(values, padding, constant_values=fill)
+
+
+def held_to(labels: Array, unary: Array) -> Array:
+    """Scores to add to `unary` that rule out all labels but these. A negative one holds nothing."""
+    allowed = (labels[..., None] < 0) | (labels[..., None] == jnp.arange(unary.shape[-1]))
+    return jnp.where(allowed, 0, -jnp.inf).astype(unary.dtype)
+
+
+def score(factors: Factors, y: Array) -> Array:
+    """The score of labels [V]. A sum of `-inf` has no gradient."""
+    total = jnp.take_along_axis(factors.unary, y[:, None], 1, mode="clip").sum()
+    for group in factors.groups:
+        entries = group.tables[jnp.arange(len(group.tables)), *y[group.variables].T]
+        total += jnp.where(group.present, entries, 0).sum()
+    return numerics.settled(total)
+
+
+def local_scores(factors: Factors, y: Array) -> Array:
+    """[V, L]: the summed scores of a variable's parts for each of its labels, the rest as in y."""
+    total = factors.unary
+    for group in factors.groups:
+        for place in range(len(group.sizes)):
+            index: list[Any] = list(y[group.variables].T)
+            index[place] = slice(None)
+            rows = group.tables[jnp.arange(len(group.tables)), *index]
+            total = group.add_to(total, place, rows)
+    return total
+
+
+def per_example(function: Callable[..., Any], rank: int, *arguments: Any) -> Any:
+    """`vmap` over the first `rank` axes of every array. An axis of size 1 is shared, not copied."""
+    if not rank:
+        return function(*arguments)
+    leaves, tree = jax.tree.flatten(arguments)
+    size = next((leaf.shape[0] for leaf in leaves if leaf.shape[0] != 1), 1)
+    axes = [None if leaf.shape[0] == 1 else 0 for leaf in leaves]
+
+    def inner(*leaves: Array) -> Any:
+        return per_example(function, rank - 1, *jax.tree.unflatten(tree, leaves))
+
+    shared = (leaf[0] if leaf.shape[0] == 1 else leaf for leaf in leaves)
+    return jax.vmap(inner, axes, axis_size=size)(*shared)

@@ -1,0 +1,140 @@
+"""Two passes over a graph without cycles. Its shape is data, so one program serves every forest."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from structpred.inference import numerics
+from structpred.inference.graph import messages
+from structpred.inference.graph.factors import Factors, held_to, widen
+from structpred.inference.graph.stepping import scan_in_place
+
+
+class Sweep(NamedTuple):
+    """The pass that eliminates the variables, and the way back from it.
+
+    Attributes:
+      total: log Z, or the best score.
+      order: [V]: the variables, as `trace` decides them.
+      trace: gives each variable in turn its best label, after adding a bias [V, L] to its scores
+        given the earlier ones. Returns the labels, and those scores without the bias.
+    """
+
+    total: Array
+    order: Array
+    trace: Callable[[Array], tuple[Array, Array]]
+
+
+class _Steps(NamedTuple):
+    """For each variable, leaves first. Parts are numbered through all the groups."""
+
+    variable: Array
+    part: Array  # the one that leads to the root; past the last part for a root
+    parent: Array  # that part's variable nearest the root, once all its others are done; else V
+
+
+def _peel(factors: Factors) -> tuple[_Steps, Array]:
+    """Removes leaves one by one; also says whether a cycle was left.
+
+    A node that keeps the sum of its neighbours' numbers knows the last one that remains.
+    """
+    count = len(factors.unary)
+    of_variable = jnp.zeros((count + 1, 2), jnp.int32)  # the count and the sum of its neighbours
+    of_parts, parts = [], 0
+    for variables, _, present in factors.groups:
+        numbers = parts + jnp.arange(len(present), dtype=jnp.int32)
+        links = jnp.stack([present, present * numbers], -1)
+        of_variable = of_variable.at[variables].add(links[:, None])
+        arity = jnp.full_like(numbers, variables.shape[1])
+        of_parts.append(jnp.stack([arity, variables.sum(1, dtype=jnp.int32)], -1))
+        parts += len(present)
+    of_part = jnp.concatenate([*of_parts, jnp.zeros((1, 2), jnp.int32)])
+    is_leaf = of_variable[:-1, 0] <= 1
+    queue = jnp.flatnonzero(is_leaf, size=count + 1).astype(jnp.int32)
+
+    nodes = jnp.concatenate([of_variable, of_part, jnp.stack([queue, queue], -1)])
+    first_part, first_queued = count + 1, count + parts + 2
+
+    def look(state: tuple[Array, Array], head: Array) -> tuple[_Steps, Array]:
+        """The next leaf, and what is left of its part and of its parent without it."""
+        nodes, tail = state
+        variable = nodes[first_queued + head, 0]
+        is_attached = (head < tail) & (nodes[variable, 0] == 1)
+        part = jnp.where(is_attached, nodes[variable, 1], parts)
+        part_left = nodes[first_part + part] - jnp.stack([jnp.int32(1), variable])
+        parent = jnp.where(is_attached & (part_left[0] == 1), part_left[1], count)
+        parent_left = nodes[parent] - jnp.stack([jnp.int32(1), part])
+        return _Steps(variable, part, parent), jnp.stack([part_left, parent_left])
+
+    def remove(state: tuple[Array, Array], found: tuple, _: None) -> tuple[tuple, _Steps]:
+        (nodes, tail), (step, left) = state, found
+        rows = jnp.stack([first_part + step.part, step.parent, first_queued + tail])
+        nodes = nodes.at[rows].set(jnp.concatenate([left, jnp.full((1, 2), step.parent)]))
+        return (nodes, tail + ((step.parent < count) & (left[1, 0] == 1))), step
+
+    start, heads = (nodes, is_leaf.sum(dtype=jnp.int32)), jnp.arange(count, dtype=jnp.int32)
+    (_, tail), steps = scan_in_place(look, remove, start, heads, None)
+    return steps, tail < count
+
+
+def sweep(factors: Factors, maximize: bool) -> Sweep:
+    """The total is NaN if the graph has a cycle."""
+    count, labels = factors.unary.shape
+    steps, has_cycle = _peel(factors)
+    senders, at_steps, first = [], [], 0
+    for group in factors.groups:
+        part = jnp.clip(steps.part - first, 0, len(group.present) - 1)
+        is_own, first = part == steps.part - first, first + len(group.present)
+        source = messages.sender(group.tables, maximize)
+        own = None
+        if len(group.tables) > 1:
+            own = source.tables[part], None if source.weights is None else source.weights[part]
+        senders.append(source)
+        at_steps.append((group.variables[part], is_own, own))
+
+    def message(rows: list[Array], parts: list[tuple], target: Array) -> Array:
+        """What this step's part tells one of its variables, given the rows of all of them."""
+        total = jnp.zeros(labels, factors.unary.dtype)
+        for source, found, (variables, is_own, own) in zip(senders, rows, parts, strict=True):
+            if own is not None:
+                source = source._replace(
+                    tables=own[0][None], weights=None if own[1] is None else own[1][None]
+                )
+            incoming = [found[j : j + 1, :size] for j, size in enumerate(source.tables.shape[1:])]
+            for j, sent in enumerate(messages.send(source, incoming, maximize)):
+                wanted = is_own & (variables[j] == target)
+                total += jnp.where(wanted, widen(sent[0], labels, fill=-jnp.inf), 0)
+        return total
+
+    def read(values: Array, scopes: list[Array]) -> list[Array]:
+        return [values[variables] for variables in scopes]
+
+    def gather(beliefs: Array, rows: list[Array], inputs: tuple) -> tuple[Array, Array]:
+        parent, parts = inputs
+        sent = message(rows, parts, parent)
+        shift = numerics.peak(sent, 0)
+        return beliefs.at[parent].add(sent - shift, mode="drop"), shift
+
+    scopes = [variables for variables, *_ in at_steps]
+    beliefs, shifts = scan_in_place(read, gather, factors.unary, scopes, (steps.parent, at_steps))
+    roots = numerics.sum_or_max(beliefs[steps.variable], 1, maximize)[:, 0]
+    total = shifts.sum() + jnp.where(steps.part == first, roots, 0).sum()
+
+    def trace(bias: Array) -> tuple[Array, Array]:
+        def decide(y: Array, known: list[Array], inputs: tuple) -> tuple[Array, Array]:
+            variable, parts = inputs
+            rows = list(map(_known_or, read(beliefs, [scope for scope, *_ in parts]), known))
+            scores = beliefs[variable] + message(rows, parts, variable)
+            return y.at[variable].set(jnp.argmax(scores + bias[variable]).astype(y.dtype)), scores
+
+        undecided, inputs = jnp.full(count, -1, jnp.int32), (steps.variable, at_steps)
+        y, scores = scan_in_place(read, decide, undecided, scopes, inputs, reverse=True)
+        return y, jnp.zeros_like(scores).at[steps.variable].set(scores)
+
+    return Sweep(total * jnp.where(has_cycle, jnp.nan, 1), steps.variable[::-1], trace)
+
+
+def _known_or(beliefs: Array, labels: Array) -> Array:
+    return jnp.where(labels[:, None] < 0, beliefs, held_to(labels, beliefs))

@@ -1,0 +1,107 @@
+"""What a part tells each of its variables, given what the others tell it."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from structpred.inference import numerics
+
+FEW_LABELS = 4
+"""Up to here, a row of labels is too short to vectorise or to gain from a matrix product."""
+
+
+def over_labels(operation: Any, values: Array, *axes: int) -> Array:
+    """Reduces by a ufunc, keeping the axes. Combining a few long rows is several times faster."""
+    for axis in axes:
+        if values.shape[axis] > FEW_LABELS or axis == values.ndim - 1:
+            values = operation.reduce(values, axis, keepdims=True)
+        else:
+            values = functools.reduce(operation, jnp.split(values, values.shape[axis], axis))
+    return values
+
+
+def peak(scores: Array, *axes: int) -> Array:
+    """`numerics.peak`, by `over_labels`."""
+    return numerics.finite_or_zero(over_labels(jnp.maximum, lax.stop_gradient(scores), *axes))
+
+
+class Sender(NamedTuple):
+    """Tables made ready to send many messages."""
+
+    tables: Array  # [F or 1, L1..Lk]
+    weights: Array | None  # exp(tables), for pairs whose messages may be matrix products
+    is_mild: Array | None  # whether those products are accurate whatever comes in
+
+
+def sender(tables: Array, maximize: bool = False) -> Sender:
+    """A product is accurate if no weight is extreme: then its largest term dwarfs any underflow."""
+    if maximize or tables.ndim != 3 or max(tables.shape[1:]) <= FEW_LABELS:
+        return Sender(tables, None, None)
+    # Second derivatives divide by the square of a weight.
+    limit = -0.45 * math.log(jnp.finfo(tables.dtype).tiny)
+    is_mild = jnp.abs(lax.stop_gradient(tables)).max() < limit
+    weights = jnp.exp(jnp.clip(tables, -limit, limit))
+    return Sender(tables, weights, numerics.for_whole_batch(is_mild))
+
+
+def send(
+    source: Sender, incoming: Sequence[Array], maximize: bool = False, rescale: bool = False
+) -> list[Array]:
+    """For each place, [F, Lj]: the table plus the other places' incoming scores, summed out.
+
+    `rescale` takes a constant from each message, so that its best entry is moderate.
+    """
+
+    def exact(incoming: Sequence[Array]) -> list[Array]:
+        return send_in_log_space(source.tables, incoming, maximize, rescale)
+
+    if source.weights is None:
+        return exact(incoming)
+    weights = source.weights
+
+    def fast(incoming: Sequence[Array]) -> list[Array]:
+        found = []
+        for scores, table in zip(incoming[::-1], (weights.swapaxes(1, 2), weights), strict=True):
+            shift = numerics.peak(scores, 1)
+            mass = jnp.exp(scores - shift)
+            if len(table) == 1:
+                sums = jnp.matmul(mass, table[0], precision="highest")
+            else:
+                sums = (table * mass[:, :, None]).sum(1)
+            found.append(numerics.log(sums) + (0 if rescale else shift))
+        return found
+
+    return lax.cond(source.is_mild, fast, jax.checkpoint(exact), incoming)
+
+
+def send_in_log_space(
+    tables: Array, incoming: Sequence[Array], maximize: bool, rescale: bool, parts_axis: int = 0
+) -> list[Array]:
+    """`send` for any scores. The parts are the first axis of every array, or the last (-1)."""
+    axes = range(1 + parts_axis, 1 + parts_axis + len(incoming))
+    others = [tuple(other for other in axes if other != axis) for axis in axes]
+    spread = list(map(jnp.expand_dims, incoming, others))
+    found = []
+    for place, summed in enumerate(others):
+        joint = sum(spread[:place] + spread[place + 1 :], tables)
+        if not parts_axis:
+            sent = numerics.sum_or_max(joint, summed, maximize)
+        elif maximize:
+            sent = over_labels(jnp.maximum, joint, *summed)
+        else:
+            shift = peak(joint, *summed)
+            sent = numerics.log(over_labels(jnp.add, jnp.exp(joint - shift), *summed)) + shift
+        sent = sent.squeeze(summed)
+        found.append(sent - peak(sent, 1 + parts_axis) if rescale else sent)
+    return found
+
+
+def log_part_totals(tables: Array, incoming: Sequence[Array], maximize: bool = False) -> Array:
+    """[F]: the table plus all the incoming scores, summed over all settings."""
+    outgoing = send(sender(tables, maximize), incoming, maximize)[0]
+    return numerics.sum_or_max(outgoing + incoming[0], 1, maximize)[:, 0]

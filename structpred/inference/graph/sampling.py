@@ -1,0 +1,101 @@
+"""Methods that change one labelling, a colour at a time: Gibbs, local search and annealing."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from structpred.inference import numerics
+from structpred.inference.graph import neighbours
+from structpred.inference.graph.factors import Factors, local_scores, score
+from structpred.inference.graph.fixed_point import Outcome
+
+_PENALTY = 3  # while annealing, a forbidden setting has weight (1 - beta) to this power
+
+
+def draw(key: Array, scores: Array) -> Array:
+    """One label for each row of scores, by its cumulative weights: one random number for a row."""
+    weights = jnp.exp(scores - numerics.peak(scores, -1))
+    # `cumsum` is slow on short rows.
+    below = jnp.tri(scores.shape[-1], dtype=scores.dtype).T
+    sums = jnp.matmul(weights, below, precision="highest")
+    level = jax.random.uniform(key, (*scores.shape[:-1], 1), scores.dtype) * sums[..., -1:]
+    return jnp.argmax((sums > level) & (weights > 0), -1).astype(jnp.int32)
+
+
+def _resample(factors: Factors, colouring: neighbours.Colouring, key: Array, y: Array) -> Array:
+    """One sweep of each chain in y [C, V]."""
+
+    def update(y: Array, colour: Array, is_own: Array) -> Array:
+        scores = jax.vmap(local_scores, (None, 0))(factors, y)
+        return jnp.where(is_own, draw(jax.random.fold_in(key, colour), scores), y)
+
+    return colouring.sweep(update, y)
+
+
+def independent(factors: Factors, key: Array, count: int) -> Array:
+    """[count, V] draws from the unary scores alone."""
+    return draw(key, jnp.broadcast_to(factors.unary, (count, *factors.unary.shape)))
+
+
+def gibbs(factors: Factors, key: Array, start: Array, burn_in: int, sweeps: int) -> Array:
+    """[sweeps, C, V] from chains that start at [C, V]. Forbidden states lead to less so."""
+    soft, colouring = factors.softened(), neighbours.colouring(factors)
+
+    def advance(number: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        y = _resample(soft, colouring, jax.random.fold_in(key, number), state[0])
+        return y, state[1].at[jnp.maximum(number - burn_in, 0)].set(y)
+
+    kept = jnp.zeros((sweeps, *start.shape), start.dtype)
+    return lax.fori_loop(0, burn_in + sweeps, advance, (start, kept))[1]
+
+
+def climb(factors: Factors, start: Array, limit: int) -> Outcome:
+    """Iterated conditional modes. The residual is the number of labels that a sweep changed."""
+    soft, colouring = factors.softened(), neighbours.colouring(factors)
+
+    def update(y: Array, _: Array, is_own: Array) -> Array:
+        scores = local_scores(soft, y)
+        gains = scores.max(1) > jnp.take_along_axis(scores, y[:, None], 1)[:, 0]
+        return jnp.where(is_own & gains, jnp.argmax(scores, 1).astype(y.dtype), y)
+
+    def advance(outcome: Outcome) -> Outcome:
+        y = colouring.sweep(update, outcome.state)
+        return Outcome(y, (y != outcome.state).sum(dtype=jnp.int32), outcome.iterations + 1)
+
+    first = Outcome(start, jnp.int32(len(start)), jnp.int32(0))
+    return lax.while_loop(lambda o: (o.residual > 0) & (o.iterations < limit), advance, first)
+
+
+def anneal(factors: Factors, key: Array, count: int, steps: int) -> tuple[Array, Array]:
+    """[count, V] samples and their log weights, whose mean weight estimates Z (Neal, 2001).
+
+    The samples start from the unary scores alone, and the other parts fade in over `steps` sweeps.
+    """
+    colouring, dtype = neighbours.colouring(factors), factors.unary.dtype
+    finite = [numerics.countable(group.tables) for group in factors.groups]
+    barred = [
+        (g.tables != table).astype(dtype) for g, table in zip(factors.groups, finite, strict=True)
+    ]
+    joint = factors._replace(unary=jnp.zeros_like(factors.unary))
+
+    def total(tables: list[Array], y: Array) -> Array:
+        return jax.vmap(score, (None, 0))(joint.with_tables(tables), y)
+
+    def scales(step: Array | int) -> tuple[Array, Array]:
+        beta = jnp.asarray(step / (steps + 1), dtype)
+        return beta, _PENALTY * jnp.log1p(-beta)
+
+    def advance(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        y, log_weights = state
+        (old_beta, old_penalty), (beta, penalty) = scales(step - 1), scales(step)
+        log_weights += (beta - old_beta) * total(finite, y)
+        log_weights += (penalty - old_penalty) * total(barred, y)
+        tables = [beta * a + penalty * b for a, b in zip(finite, barred, strict=True)]
+        y = _resample(factors.with_tables(tables), colouring, jax.random.fold_in(key, step), y)
+        return y, log_weights
+
+    y = independent(factors, jax.random.fold_in(key, 0), count)
+    y, log_weights = lax.fori_loop(1, steps + 1, advance, (y, jnp.zeros(count, dtype)))
+    log_weights += (1 - scales(steps)[0]) * total(finite, y)
+    log_weights += numerics.logsumexp(factors.unary, 1).sum()
+    return y, jnp.where(total(barred, y) > 0, -jnp.inf, log_weights)

@@ -1,0 +1,124 @@
+"""Graphical models and evidence in the formats of the UAI inference competitions."""
+
+import collections
+import itertools
+import math
+import re
+
+import numpy as np
+
+from structpred.io.files import PathLike, display_name, read_text
+from structpred.structures.checks import UNKNOWN
+from structpred.structures.factor_graph import FactorGraph
+from structpred.structures.parts import Parts
+
+_MAX_CELLS = 2**28  # variables times the largest cardinality
+
+
+def read_uai(
+    path: PathLike, evidence: PathLike | None = None, *, encoding: str = "utf-8"
+) -> FactorGraph:
+    """A MARKOV or BAYES model, whose scores are the natural logs of the file's tables.
+
+    Variables keep their numbers, those with evidence too, and log Z is then the log weight of the
+    evidence. Factors whose tables have one shape become one group of parts, in the file's order.
+    """
+    words = _Words(path, encoding)
+    if words.take("MARKOV or BAYES").upper() not in ("MARKOV", "BAYES"):
+        raise words.error("MARKOV or BAYES")
+    count = words.integer("the number of variables", 1)
+    sizes = [words.integer(f"the cardinality of variable {v}", 1) for v in range(count)]
+    if count * max(sizes) > _MAX_CELLS:
+        raise ValueError(
+            f"{words.name}: {count:,} variables of up to {max(sizes):,} labels: too many"
+        )
+    scopes = [_scope(words, f, count) for f in range(words.integer("the number of factors", 0))]
+    groups = collections.defaultdict(list)
+    for factor, scope in enumerate(scopes):
+        shape = tuple(sizes[variable] for variable in scope)
+        entries = math.prod(shape)
+        words.integer(f"the number of entries of factor {factor}", entries, entries)
+        table = words.log_weights(f"an entry of factor {factor}", entries).reshape(shape)
+        if not scope:  # a constant
+            scope, table = [0], np.full(sizes[0], table)
+        groups[table.shape].append((scope, table))
+    words.finish("after the last table")
+    parts = [Parts(*map(np.array, zip(*group, strict=True))) for group in groups.values()]
+    graph = FactorGraph(sizes, parts)
+    return graph if evidence is None else graph.given(_evidence(_Words(evidence, encoding), sizes))
+
+
+def _scope(words: "_Words", factor: int, count: int) -> list[int]:
+    arity = words.integer(f"the number of variables of factor {factor}", 0, count)
+    scope: list[int] = []
+    for _ in range(arity):
+        scope.append(words.integer(f"a variable of factor {factor}", 0, count - 1))
+        if scope[-1] in scope[:-1]:
+            raise words.error(f"a variable that factor {factor} does not have yet")
+    return scope
+
+
+def _evidence(words: "_Words", sizes: list[int]) -> np.ndarray:
+    labels = np.full(len(sizes), UNKNOWN)
+    if not words.left:
+        return labels
+    # A count and its pairs are an odd number of words. Some years put a count of cases first.
+    if words.left % 2 == 0:
+        words.integer("the number of cases, since the count of numbers is even", 1, 1)
+    for _ in range(words.integer("the number of observed variables", 0)):
+        variable = words.integer("an observed variable", 0, len(sizes) - 1)
+        label = words.integer(f"the value of variable {variable}", 0, sizes[variable] - 1)
+        if labels[variable] not in (UNKNOWN, label):
+            raise words.error(f"the value that variable {variable} was given before")
+        labels[variable] = label
+    words.finish("after one case of evidence")
+    return labels
+
+
+class _Words:
+    """A file's words in turn. Line breaks mean nothing, and `#` starts a comment."""
+
+    def __init__(self, path: PathLike, encoding: str) -> None:
+        self.name, self._text = display_name(path), re.sub("#.*", "", read_text(path, encoding))
+        self._words, self._taken = self._text.split(), 0
+
+    @property
+    def left(self) -> int:
+        return len(self._words) - self._taken
+
+    def take(self, what: str) -> str:
+        if not self.left:
+            raise ValueError(f"{self.name}: the file ends where {what} should be")
+        self._taken += 1
+        return self._words[self._taken - 1]
+
+    def integer(self, what: str, least: int, most: float = math.inf) -> int:
+        word = self.take(what)
+        if re.fullmatch("[0-9]{1,18}", word) and least <= int(word) <= most:
+            return int(word)
+        bounds = f"at least {least}" if most == math.inf else f"{least} to {most}"
+        raise self.error(f"{what} ({least if least == most else bounds})")
+
+    def log_weights(self, what: str, count: int) -> np.ndarray:
+        logs = []
+        for _ in range(count):
+            word = self.take(what)
+            try:
+                weight = float(word)
+            except ValueError:
+                weight = math.nan
+            if not 0 <= weight < math.inf:
+                raise self.error(f"{what} (a finite number, 0 or more; not a logarithm)")
+            logs.append(math.log(weight) if weight else -math.inf)
+        return np.array(logs)
+
+    def finish(self, where: str) -> None:
+        if self.left:
+            self._taken += 1
+            raise self.error(f"the end of the file {where}")
+
+    def error(self, expected: str) -> ValueError:
+        """About the word just taken."""
+        word = next(itertools.islice(re.finditer(r"\S+", self._text), self._taken - 1, None))
+        line = self._text.count("\n", 0, word.start()) + 1
+        return ValueError(f"{self.name}:{line}: expected {expected}, but found {word[0][:30]!r}")

@@ -1,0 +1,186 @@
+"""Factor graphs of the usual shapes, from arrays: `sp.graphs`.
+
+Each builder takes unary scores, which are the first group of parts, and scores for pairs: [L, L]
+for all, or a table for each pair. `present` is false for the variables that only pad a batch.
+NumPy arrays stay on the host, so a graph built from them inside `jit` still has a junction tree.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from structpred.structures import checks
+from structpred.structures.factor_graph import FactorGraph
+from structpred.structures.parts import Parts
+
+__all__ = ["DIRECTIONS", "from_edges", "fully_connected", "grid", "grid_edges", "pad", "tree"]
+
+DIRECTIONS = (0, 1), (1, 0), (1, 1), (1, -1)
+"""From a cell to its neighbours, as (rows, columns): right, down, down-right and down-left."""
+
+
+def from_edges(
+    unary: ArrayLike, edges: ArrayLike, scores: ArrayLike, present: ArrayLike | None = None
+) -> FactorGraph:
+    """Any pairwise graph.
+
+    Args:
+      unary: [..., V, L].
+      edges: [..., F, 2] variables. An edge with a -1 is padding.
+      scores: [L, L] or [..., F, L, L]; the first axis of a table is for the edge's first variable.
+      present: [..., V] booleans.
+    """
+    edges = checks.as_integers(edges, "edges")
+    if edges.ndim < 2 or edges.shape[-1] != 2:
+        raise ValueError(f"edges must be [..., F, 2], not {edges.shape}")
+    return _pairwise(unary, [Parts(edges, scores, (edges != -1).all(-1))], present)
+
+
+def tree(
+    unary: ArrayLike, parents: ArrayLike, scores: ArrayLike, present: ArrayLike | None = None
+) -> FactorGraph:
+    """A tree or a forest.
+
+    Args:
+      unary: [..., V, L].
+      parents: [..., V]: each variable's parent, or -1 for a root. For heads that count words from
+        1 and give the root 0, pass `heads - 1`.
+      scores: [L, L] or [..., V, L, L], indexed by the parent's label and then the child's.
+      present: [..., V] booleans.
+    """
+    parents = checks.as_integers(parents, "parents")
+    if parents.shape[-1:] != np.shape(unary)[-2:-1]:
+        raise ValueError(f"parents have shape {parents.shape}, but unary has {np.shape(unary)}")
+    xp: Any = jnp if checks.is_traced(parents) else np
+    edges = xp.stack(xp.broadcast_arrays(parents, np.arange(parents.shape[-1])), -1)
+    has_parent = parents != -1
+    if present is not None:
+        has_parent = has_parent & checks.as_booleans(present, "present")
+    return _pairwise(unary, [Parts(edges, scores, has_parent)], present)
+
+
+def fully_connected(
+    unary: ArrayLike, scores: ArrayLike, present: ArrayLike | None = None
+) -> FactorGraph:
+    """A part for every two variables, as for the labels of a multi-label problem.
+
+    Args:
+      unary: [..., V, L].
+      scores: [L, L] or [..., V (V - 1) / 2, L, L], in the order of `np.triu_indices(V, 1)`.
+      present: [..., V] booleans.
+    """
+    count = _unary_shape(unary, "V")[0]
+    return _pairwise(unary, [Parts(np.stack(np.triu_indices(count, 1), -1), scores)], present)
+
+
+def grid(
+    unary: ArrayLike,
+    scores: ArrayLike | Sequence[ArrayLike],
+    present: ArrayLike | None = None,
+    *,
+    neighbours: int = 4,
+) -> FactorGraph:
+    """A grid, whose cell (row, column) is variable `row * W + column`.
+
+    Args:
+      unary: [..., H, W, L].
+      scores: an array for all the edges, or a list with one for each of the first 2 or 4
+        `DIRECTIONS`. Each is [L, L], or [..., H, W, L, L] with a table for the edge that leaves
+        each cell. The first axis of a table is for that cell.
+      present: [..., H, W] booleans.
+      neighbours: 4 or 8. Each direction is a group of parts.
+    """
+    height, width, _ = _unary_shape(unary, "H", "W")
+    directions = _directions(neighbours)
+    is_list = isinstance(scores, list | tuple) and all(np.ndim(each) >= 2 for each in scores)
+    tables: Any = scores if is_list else [scores] * len(directions)
+    if len(tables) != len(directions):
+        raise ValueError(f"{neighbours} neighbours need {len(directions)} arrays of scores")
+    groups = []
+    for direction, table in zip(directions, map(jnp.asarray, tables), strict=True):
+        if table.ndim != 2:
+            if table.shape[-4:-2] != (height, width):
+                raise ValueError(
+                    f"scores must be [L, L], [..., {height}, {width}, L, L] or a list of such "
+                    f"arrays, not {table.shape}"
+                )
+            table = _flat(table[..., *_sources(height, width, direction), :, :], 2)
+        groups.append(Parts(_edges(height, width, direction), table))
+    if present is not None:
+        present = checks.as_array(present)
+        if present.shape[-2:] != (height, width):
+            raise ValueError(f"present must be [..., {height}, {width}], not {present.shape}")
+        present = _flat(present, 0)
+    return _pairwise(_flat(jnp.asarray(unary), 1), groups, present)
+
+
+def grid_edges(height: int, width: int, neighbours: int = 4) -> np.ndarray:
+    """[F, 2]: the edges of `grid`, a direction at a time."""
+    return np.concatenate([_edges(height, width, each) for each in _directions(neighbours)])
+
+
+def pad(arrays: Sequence[ArrayLike], fill: Any = -1) -> np.ndarray:
+    """Stacks arrays of different sizes, filling each up at the end of every axis.
+
+    >>> pad([[[0, 1]], [[0, 1], [1, 2]]]).tolist()
+    [[[0, 1], [-1, -1]], [[0, 1], [1, 2]]]
+    """
+    filled = {n: array for n, array in enumerate(map(np.asarray, arrays)) if array.size}
+    if len({array.ndim for array in filled.values()}) != 1:
+        raise ValueError("pad needs arrays with the same number of axes, not all of them empty")
+    shape = np.max([array.shape for array in filled.values()], 0)
+    dtype = np.result_type(*{array.dtype for array in filled.values()})
+    if np.array(fill).astype(dtype) != fill and not (np.isnan(fill) and dtype.kind == "f"):
+        raise ValueError(f"arrays of {dtype} cannot hold fill={fill}")
+    result = np.full((len(arrays), *shape), fill, dtype)
+    for number, array in filled.items():
+        result[number, *map(slice, array.shape)] = array
+    return result
+
+
+def _pairwise(unary: Any, groups: list[Parts], present: Any) -> FactorGraph:
+    count, labels = _unary_shape(unary, "V")
+    for group in groups:
+        if np.shape(group.scores)[-2:] != (labels, labels):
+            raise ValueError(
+                f"scores have shape {np.shape(group.scores)}, but there are {labels} labels"
+            )
+    sizes = np.full(count, labels, np.int32)
+    if present is not None:
+        flags = checks.as_booleans(present, "present")
+        checks.require_broadcast("present", flags.shape[-1:], (count,))
+        sizes, unary = flags * sizes, checks.poison_unless_boolean(jnp.asarray(unary), present)
+    return FactorGraph(sizes, [Parts(np.arange(count)[:, None], unary), *groups])
+
+
+def _unary_shape(unary: Any, *axes: str) -> tuple[int, ...]:
+    if np.ndim(unary) <= len(axes):
+        raise ValueError(f"unary must be [..., {', '.join(axes)}, L], not {np.shape(unary)}")
+    return np.shape(unary)[-1 - len(axes) :]
+
+
+def _directions(neighbours: int) -> tuple[tuple[int, int], ...]:
+    if neighbours not in (4, 8):
+        raise ValueError(f"neighbours must be 4 or 8, not {neighbours}")
+    return DIRECTIONS[: neighbours // 2]
+
+
+def _sources(height: int, width: int, direction: tuple[int, int]) -> tuple[slice, slice]:
+    down, right = direction
+    return slice(height - down), slice(max(-right, 0), width - max(right, 0))
+
+
+def _edges(height: int, width: int, direction: tuple[int, int]) -> np.ndarray:
+    cells = np.arange(height * width, dtype=np.int32).reshape(height, width)
+    sources = cells[_sources(height, width, direction)].reshape(-1)
+    return np.stack([sources, sources + direction[0] * width + direction[1]], -1)
+
+
+def _flat(values: Any, trailing: int) -> Any:
+    """Joins the rows and columns, which come before that many axes."""
+    axis = values.ndim - trailing - 2
+    cells = values.shape[axis] * values.shape[axis + 1]
+    return values.reshape(*values.shape[:axis], cells, *values.shape[axis + 2 :])

@@ -1,0 +1,143 @@
+"""The compiled programs behind FactorGraph's exact queries. They take a plan, not a skeleton."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from structpred.inference import numerics
+from structpred.inference.graph import exact, messages
+from structpred.inference.graph import factors as scoring
+from structpred.inference.graph.factors import Factors, Group, per_example
+from structpred.inference.graph.junction_plan import Plan
+from structpred.structures import graph_sums
+from structpred.structures.checks import ABSENT, compiled, poison
+from structpred.structures.parts import GraphArrays
+
+
+def total(plan: Plan | None, factors: Factors, maximize: bool = False) -> Array:
+    """The exact log Z, or best score, of a batch."""
+    rank = factors.unary.ndim - 2
+    return exact.totals(lambda each: each, plan, rank, factors, maximize=maximize)
+
+
+def as_output(graph: GraphArrays, y: Array, exists: Array) -> Array:
+    """With `ABSENT` for absent variables, and for all of an output that does not exist."""
+    return jnp.where(exists[..., None] & (graph.cardinalities > 0), y, ABSENT)
+
+
+@compiled
+def score(graph: GraphArrays, y: Array) -> Array:
+    """[...]; `-inf` for an output that is all `ABSENT`."""
+    graph, y = graph.beside(y)
+    safe, is_wrong = graph.safe_labels(y)
+    found = per_example(scoring.score, graph.rank, graph.factors(), safe)
+    exists = ((y != ABSENT) & (graph.cardinalities > 0)).any(-1)
+    is_missing = is_wrong & ~exists & ~jnp.isnan(found)
+    return poison(jnp.where(is_missing, -jnp.inf, found), is_wrong & exists)
+
+
+@compiled
+def log_prob(plan: Plan | None, graph: GraphArrays, y: Array) -> Array:
+    """[...]."""
+    centered = graph.centered()[0]
+    return numerics.log_share(score(centered, y), total(plan, centered.factors()))
+
+
+@compiled
+def conditionals(graph: GraphArrays, y: Array) -> Array:
+    """[..., V, L]."""
+    graph, y = graph.centered()[0].beside(y)
+    safe, is_wrong = graph.safe_labels(y)
+    scores = per_example(scoring.local_scores, graph.rank, graph.factors(), safe)
+    found = poison(numerics.log_softmax(scores, -1), is_wrong[..., None, None])
+    return jnp.where(graph.cardinalities[..., None] != 0, found, 0)
+
+
+@compiled
+def piece_totals(graph: GraphArrays) -> Array:
+    """[...]: the sum over the parts of the log Z that each has alone."""
+
+    def pieces(allowed: Array, groups: list[Group]) -> Array:
+        found = numerics.finite_or_zero(allowed).sum()  # 0, or the NaN of a faulty graph
+        for group in groups:
+            terms = messages.log_part_totals(group.tables, group.incoming(allowed))
+            found += jnp.where(group.present, terms, 0).sum()
+        return numerics.settled(found)
+
+    centered, offset = graph.centered()
+    return per_example(pieces, graph.rank, *centered.groups()) + offset
+
+
+@compiled
+def kl(plan: Plan | None, other_plan: Plan | None, graph: GraphArrays, other: GraphArrays) -> Array:
+    """[...]; NaN unless both have the same variables, and the same parts over two or more."""
+    dtype = jnp.result_type(graph.zero, other.zero)
+    p, q = (each.centered()[0].factors().map(lambda x: x.astype(dtype)) for each in (graph, other))
+    gaps = p.map(lambda ours, theirs: numerics.countable(ours - numerics.finite_or_zero(theirs)), q)
+    log_z, gap = graph_sums.expectation(functools.partial(total, plan), p, gaps)
+    found = gap + numerics.finite_or_zero(total(other_plan, q)) - numerics.finite_or_zero(log_z)
+
+    # A marginal can underflow to 0 though its setting is possible, so search instead of summing.
+    def escape(ours: Array, theirs: Array) -> Array:
+        return jnp.where(ours == -jnp.inf, -jnp.inf, (theirs == -jnp.inf).astype(dtype))
+
+    found = jnp.where(
+        total(plan, p.map(escape, q), True) > 0, jnp.inf, numerics.at_least_zero(found)
+    )
+    differs = jnp.any(graph.cardinalities != other.cardinalities, -1)
+    for ours, theirs in zip(p.groups, q.groups, strict=True):
+        moved = ours.present & (ours.variables != theirs.variables).any(-1)
+        differs |= (moved | (ours.present != theirs.present)).any(-1)
+    return poison(jnp.where(log_z == -jnp.inf, 0, found), differs)
+
+
+@compiled
+def argmax(plan: Plan | None, graph: GraphArrays) -> Array:
+    """[..., V]."""
+
+    def best(sweep: Callable, factors: Factors) -> tuple[Array, Array]:
+        found = sweep(factors, True)
+        return found.trace(jnp.zeros_like(factors.unary))[0], found.total > -jnp.inf
+
+    return as_output(graph, *exact.with_sweeps(best, plan, graph.rank, frozen(graph)))
+
+
+@functools.partial(jax.jit, static_argnames="k")
+def top_k(plan: Plan | None, graph: GraphArrays, k: int) -> tuple[Array, Array]:
+    """[k, ..., V] and [k, ...]."""
+
+    def best(sweep: Callable, factors: Factors) -> tuple[Array, Array]:
+        return exact.top_k(sweep(factors, True), factors.unary, k)
+
+    found = exact.with_sweeps(best, plan, graph.rank, frozen(graph))
+    labels, scores = (jnp.moveaxis(each, graph.rank, 0) for each in found)
+    outputs = as_output(graph, labels, scores > -jnp.inf)
+    # The search's own totals are in order; scoring again only supplies the gradient.
+    rescored = numerics.finite_or_zero(score(graph, outputs))
+    return outputs, scores + graph.centered()[1] + (rescored - lax.stop_gradient(rescored))
+
+
+@functools.partial(jax.jit, static_argnames="shape")
+def sample(plan: Plan | None, graph: GraphArrays, key: Array, shape: tuple[int, ...]) -> Array:
+    """[*shape, ..., V]."""
+
+    def draw(sweep: Callable, factors: Factors, key: Array) -> tuple[Array, Array]:
+        found, unary = sweep(factors, False), factors.unary
+        # The best label under Gumbel noise is a draw given the earlier ones.
+        noise = jax.random.gumbel(key, (math.prod(shape), *unary.shape), unary.dtype)
+        return jax.vmap(found.trace)(noise)[0], found.total > -jnp.inf
+
+    keys = jax.random.split(key, graph.batch_shape)
+    labels, exists = exact.with_sweeps(draw, plan, graph.rank, frozen(graph), keys)
+    labels = jnp.moveaxis(labels, -2, 0)
+    return as_output(graph, labels, exists).reshape(*shape, *labels.shape[1:])
+
+
+def frozen(graph: GraphArrays) -> Any:
+    """Centered factors without a gradient, for what returns labels."""
+    return graph.centered()[0].factors().map(lax.stop_gradient)

@@ -1,0 +1,195 @@
+"""What `FactorGraph.infer` returns. Each is a pytree, and its diagnostics are per example."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.tree_util import Partial
+
+from structpred.inference import numerics
+from structpred.inference.graph import belief_propagation, mean_field
+from structpred.inference.graph.factors import Factors, per_example, score
+from structpred.structures import graph_exact, graph_sums
+from structpred.structures.checks import compiled
+from structpred.structures.parts import GraphArrays
+
+
+def _posterior(cls: type) -> Any:
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, repr=False)(cls))
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class _Posterior:
+    _graph: GraphArrays
+
+    def __repr__(self) -> str:
+        shown = [name for name in vars(self) if name[0] != "_" and name != "samples"]
+        return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)}' for n in shown)})"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class _Iterated(_Posterior):
+    """Attributes:
+    converged: whether the residual fell below the tolerance.
+    residual: how far the last round was from a fixed point.
+    iterations: the number of rounds made.
+    """
+
+    _state: Any
+    converged: Array
+    residual: Array
+    iterations: Array
+
+
+class _Marginals:
+    _graph: GraphArrays
+
+    def _total(self) -> Partial:
+        raise NotImplementedError
+
+    def marginals(self) -> Array:
+        """[..., V, L]: the estimate of p(y[v] = l), and 0 for absent variables."""
+        return graph_sums.marginals(self._total(), self._graph)
+
+    def part_marginals(self) -> list[Array]:
+        """For each group, [..., F, L1..Lk]: the estimated probability of each setting."""
+        return graph_sums.part_marginals(self._total(), self._graph)
+
+
+class _Normalized(_Marginals):
+    def log_partition(self) -> Array:
+        """The estimate of log Z. Its gradient is `part_marginals`."""
+        return graph_sums.log_partition(self._total(), self._graph)
+
+
+def _each(function: Any, state: Any, factors: Factors) -> Array:
+    return per_example(function, factors.unary.ndim - 2, factors, state)
+
+
+@_posterior
+class Beliefs(_Iterated, _Normalized):
+    """From sum-product `LoopyBP`. Its log Z and entropy are Bethe's."""
+
+    def _total(self) -> Partial:
+        return Partial(_each, Partial(belief_propagation.bethe), self._state)
+
+    def entropy(self) -> Array:
+        """The Bethe entropy, which can be negative on a graph with cycles."""
+        return graph_sums.entropy(self._total(), self._graph)
+
+
+@_posterior
+class MaxBeliefs(_Iterated):
+    """From max-product `LoopyBP`."""
+
+    @compiled
+    def max_marginals(self) -> Array:
+        """[..., V, L]: the estimated best score with y[v] = l, less the best of all."""
+        factors = self._graph.centered()[0].factors()
+        beliefs = _each(belief_propagation.log_beliefs, self._state, factors)
+        beliefs -= numerics.peak(beliefs, -1)
+        return jnp.where(self._graph.cardinalities[..., None] != 0, beliefs, 0)
+
+    @compiled
+    def argmax(self) -> Array:
+        """[..., V]: good labels; the best, on a forest. Check their score if parts forbid."""
+        y = _each(belief_propagation.decode, self._state, graph_exact.frozen(self._graph))
+        exists = (self.max_marginals().max(-1) > -jnp.inf).all(-1)
+        return graph_exact.as_output(self._graph, y, exists)
+
+
+@_posterior
+class Factorized(_Iterated, _Normalized):
+    """From `MeanField`. Its log Z is a lower bound, converged or not."""
+
+    def _total(self) -> Partial:
+        return Partial(_each, Partial(mean_field.lower_bound), self._state)
+
+    @compiled
+    def marginals(self) -> Array:
+        """[..., V, L]: each variable's own distribution, and 0 for absent variables."""
+        return jnp.where(self._graph.cardinalities[..., None] != 0, self._state, 0)
+
+    @compiled
+    def entropy(self) -> Array:
+        """The sum of the variables' entropies."""
+        return -(self._state * numerics.finite_or_zero(numerics.log(self._state))).sum((-2, -1))
+
+
+@_posterior
+class LocalOptimum(_Iterated):
+    """From `ICM`."""
+
+    @compiled
+    def argmax(self) -> Array:
+        """[..., V]: labels that no single change improves; all `ABSENT` if they are forbidden."""
+        exists = graph_exact.score(self._graph, self._state) > -jnp.inf
+        return graph_exact.as_output(self._graph, self._state, exists)
+
+
+def _reweighted(factors: Factors, particles: tuple[Array, Array]) -> Array:
+    """The log mean weight, with the derivatives of importance sampling from these samples."""
+    samples, log_weights = particles
+    scores = jax.vmap(score, (None, 0))(factors, samples.reshape(-1, samples.shape[-1]))
+    scores = numerics.finite_or_zero(scores)
+    log_weights = log_weights.reshape(-1) + (scores - lax.stop_gradient(scores))
+    return numerics.logsumexp(log_weights, 0)[0] - jnp.log(len(scores))
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class _Particles(_Posterior, _Marginals):
+    _labels: Array  # [..., *n, V]
+    _log_weights: Array  # [..., *n]
+
+    def _total(self) -> Partial:
+        return Partial(_each, Partial(_reweighted), (self._labels, self._log_weights))
+
+    def _leading(self, values: Array) -> Array:
+        axes = range(self._graph.rank, self._log_weights.ndim)
+        return jnp.moveaxis(values, axes, range(len(axes)))
+
+    @property
+    def samples(self) -> Array:
+        """Labels, the axes of the samples first. One that the graph forbids is all `ABSENT`."""
+        exists = self._leading(self._log_weights) > -jnp.inf
+        return graph_exact.as_output(self._graph, self._leading(self._labels), exists)
+
+
+@_posterior
+class GibbsChains(_Particles):
+    """From `Gibbs`: `samples` is [sweeps, chains, ..., V].
+
+    Attributes:
+      standard_error: the largest among the marginals, from how much the chains disagree; `inf`
+        for one chain. Chains that are all stuck in the same mode cannot show it.
+      allowed_share: of the samples. The others, met before a chain found its way out of what is
+        forbidden, count in no estimate.
+    """
+
+    standard_error: Array
+    allowed_share: Array
+
+    def log_partition_change(self) -> Array:
+        """0, with the gradient of log Z as the samples estimate it."""
+        total = numerics.finite_or_zero(graph_sums.log_partition(self._total(), self._graph))
+        return total - lax.stop_gradient(total)
+
+
+@_posterior
+class WeightedSamples(_Particles, _Normalized):
+    """From `AnnealedImportance`: `samples` is [particles, ..., V].
+
+    Z is estimated without bias, so log Z tends to be low.
+
+    Attributes:
+      effective_sample_size: (sum of weights)^2 / sum of weights^2. Near 1, trust nothing.
+    """
+
+    effective_sample_size: Array
+
+    @property
+    def weights(self) -> Array:
+        """[particles, ...], summing to 1."""
+        return self._leading(numerics.softmax(self._log_weights, -1))
