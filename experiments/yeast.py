@@ -28,9 +28,9 @@ LOSSES: dict[str, Any] = {
 DATA = flags.DEFINE_string("data", None, "A folder with yeast/yeast-*.arff.", required=True)
 METHODS = flags.DEFINE_list("methods", list(LOSSES), "Which to compare.")
 L2 = flags.DEFINE_float("l2", 1.0, "The penalty on all weights but the biases.")
-ITERATIONS = flags.DEFINE_integer("max_iterations", 300, "Of L-BFGS.")
+ITERATIONS = flags.DEFINE_integer("max_iterations", 1000, "Of L-BFGS.")
 HELD_OUT = flags.DEFINE_bool("held_out", False, "Score on the last fifth of the training set.")
-BLOCK = 25  # genes; the junction tree's tables then fit the cache
+BLOCK = 150  # genes
 Examples = tuple[np.ndarray, np.ndarray]
 
 
@@ -76,7 +76,7 @@ def run(train: Examples, test: Examples, method: str, l2: float, iterations: int
     result = sp.fit(
         scorer,
         params,
-        in_blocks(train, BLOCK if method == "exact" else 10 * BLOCK),
+        in_blocks(train, BLOCK),
         loss=LOSSES[method],
         l2=l2,
         penalize={name: name != "bias" for name in params},

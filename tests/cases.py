@@ -185,3 +185,28 @@ class GraphForm:
         return sp.FactorGraph(
             layout[0], list(map(sp.Parts, self._scopes(layout), scores, layout[1]))
         )
+
+
+def random_graph(seed, variables, parts, held=0, scale=1.0, forbidden=0.05):
+    """A graph of pairs and triples, its oracle given some evidence, and that evidence."""
+    rng = np.random.default_rng(seed)
+    sizes = rng.choice([1, 2, 2, 3, 3], variables)
+    sizes[0] = 3
+    scopes = [random_scopes(rng, variables, 1, rng.choice([2, 2, 3]))[0] for _ in range(parts)]
+    tables = [scale * rng.normal(size=sizes[scope]) for scope in scopes]
+    for table in tables:
+        table.flat[1:] += np.where(rng.random(table.size - 1) < forbidden, -np.inf, 0)
+    unary = rng.normal(size=(variables, 3))
+    evidence = np.full(variables, sp.UNKNOWN)
+    known = rng.choice(variables, held, replace=False)
+    evidence[known] = sizes[known] - 1
+    is_allowed = (evidence[:, None] < 0) | (evidence[:, None] == np.arange(3))
+    singles = [([v], row) for v, row in enumerate(np.where(is_allowed, unary, -np.inf))]
+    groups = [sp.Parts(np.arange(variables)[:, None], unary)]
+    for arity in 2, 3:
+        own = [n for n, scope in enumerate(scopes) if len(scope) == arity]
+        if own:
+            padded = sp.graphs.pad([tables[n] for n in own], np.nan)
+            groups.append(sp.Parts([scopes[n] for n in own], padded))
+    oracle = Listed(sizes, 3, singles + list(zip(scopes, tables, strict=True)))
+    return sp.FactorGraph(sizes, groups), oracle, evidence

@@ -178,3 +178,15 @@ def test_agrees_with_conlleval(run, corpora):
     for line, shares in zip([overall, *by_type], ours, strict=True):
         printed = [word.rstrip("%;") for word in line.split() if "." in word]
         assert printed == [f"{100 * share:.2f}" for share in shares]
+
+
+def test_order_2(run):
+    summary = json.loads(
+        run("train --train=train --model=new --template=t --order=2 --json", t="B")
+    )
+    assert summary["weights"] == 9 + 9 + 1 and summary["converged"]
+    assert json.loads(run("evaluate --model=new --input=train --json"))["accuracy"] == 1
+    shown = run("inspect --model=new")
+    assert "B-NP -> (any) -> O" in shown and "B-NP -> I-NP -> O" in shown
+    assert "order" in run("train --train=train --model=new --order=3", 2)
+    assert "order 1" in run("train --train=train --model=new --order=2 --objective=hmm", 1)

@@ -58,13 +58,11 @@ def test_damage_is_refused_or_harmless(path):
             sp.load(path)
 
 
-def test_newer_foreign_and_other_kinds_of_file(path, monkeypatch):
+def test_newer_foreign_and_other_kinds_of_file(path):
     with pytest.raises(ValueError, match=r"holds parameters for sp\.load"):
         sp.Tagger.load(path)
-    with monkeypatch.context() as patch:
-        patch.setattr(model_file, "FORMAT_VERSION", 2)
-        sp.save(path, PARAMS)
-    with pytest.raises(ValueError, match="format 2, newer"):
+    model_file.write(path, "params", None, {}, version=model_file.FORMAT_VERSION + 1)
+    with pytest.raises(ValueError, match=r"format \d+, newer"):
         sp.load(path)
     safetensors.numpy.save_file({"a": np.ones(1)}, path)
     with pytest.raises(ValueError, match="not a structpred model"):

@@ -203,3 +203,27 @@ def test_weights_and_dev_set():
 def test_bad_training_data(sequences, labels, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         sp.Tagger.train(sequences, labels, **options)
+
+
+def test_order_2_learns_what_order_1_cannot(tagger, tmp_path):
+    """The third label repeats the first, and only the first word tells which."""
+    words, tags = [["a", "x", "x"], ["b", "x", "x"]], [["A", "M", "A"], ["B", "M", "B"]]
+    assert sp.Tagger.train(words, tags, features=SIMPLE, l2=0.01).predict(words) != tags
+    trained = sp.Tagger.train(words, tags, features=SIMPLE, l2=0.01, order=2)
+    assert len(trained.params["triple"]) == 2
+    trained.save(tmp_path / "second")
+    loaded = sp.Tagger.load(tmp_path / "second")
+    assert loaded.predict(words) == tags
+    weights = {w[2:]: w.value for w in loaded.strongest_weights(99, transitions=True)}
+    assert (
+        weights[("A", None), "A"] > 0 > weights[("A", None), "B"] and weights[("A", "M"), "A"] > 0
+    )
+
+    extended = sp.Tagger.train([["c"]], [["C"]], warm_start=loaded, max_iterations=0)
+    assert extended.strongest_weights(99, transitions=True) == loaded.strongest_weights(
+        99, transitions=True
+    )
+    # Only the model that needs the newer format has it.
+    tagger.save(tmp_path / "first")
+    for name, version in ("first", b"1"), ("second", b"2"):
+        assert b'"structpred":"%s"' % version in (tmp_path / name).read_bytes()

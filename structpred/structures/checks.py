@@ -111,7 +111,7 @@ def as_cost_table(cost: ArrayLike, labels: int, dtype: Any) -> Array:
 def as_blocks(blocks: Any, count: int) -> Any:
     """[..., N, b] variables below `count`, filled up with -1, from that or from N lists."""
     if not isinstance(blocks, jax.Array | np.ndarray):
-        rows = [as_integers(list(block), "blocks") for block in blocks]
+        rows = [as_integers(np.array(list(block)), "blocks") for block in blocks]
         if any(row.ndim != 1 or (row < 0).any() for row in rows):
             raise ValueError(f"each block must be a list of variables in 0..{count - 1}")
         blocks = np.full((max(len(rows), 1), max([1, *map(len, rows)])), -1)

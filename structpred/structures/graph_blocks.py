@@ -11,7 +11,7 @@ from jax import Array
 
 from structpred.inference import numerics
 from structpred.inference.graph import blocks as restriction
-from structpred.inference.graph import exact, junction_plan
+from structpred.inference.graph import exact, junction_plan, listing
 from structpred.inference.graph import factors as scoring
 from structpred.inference.graph.factors import Factors, per_example
 from structpred.inference.graph.skeleton import Skeleton, flatten
@@ -64,7 +64,7 @@ def _log_conditionals(
 
     if is_listed:
         log_z = per_example(
-            lambda *each: restriction.listed_total(restriction.restrict(*each)), rank, *arguments
+            lambda *each: listing.log_total(restriction.restrict(*each)), rank, *arguments
         )
     else:
         log_z = exact.totals(restriction.restrict, plan, rank, *arguments)

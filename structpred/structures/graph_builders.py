@@ -137,7 +137,7 @@ def pad(arrays: Sequence[ArrayLike], fill: Any = -1) -> np.ndarray:
         raise ValueError(f"arrays of {dtype} cannot hold fill={fill}")
     result = np.full((len(arrays), *shape), fill, dtype)
     for number, array in filled.items():
-        result[number, *map(slice, array.shape)] = array
+        result[number][tuple(map(slice, array.shape))] = array
     return result
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from structpred.inference import numerics
-from structpred.inference.graph import exact, messages
+from structpred.inference.graph import exact, listing, messages
 from structpred.inference.graph import factors as scoring
 from structpred.inference.graph.factors import Factors, Group, per_example
 from structpred.inference.graph.junction_plan import Plan
@@ -22,6 +22,12 @@ from structpred.structures.parts import GraphArrays
 def total(plan: Plan | None, factors: Factors, maximize: bool = False) -> Array:
     """The exact log Z, or best score, of a batch."""
     rank = factors.unary.ndim - 2
+    if (
+        plan
+        and not maximize
+        and listing.cost(factors) < math.prod(factors.unary.shape[:-2]) * plan.size
+    ):
+        return numerics.settled(per_example(listing.log_total, rank, factors))
     return exact.totals(lambda each: each, plan, rank, factors, maximize=maximize)
 
 

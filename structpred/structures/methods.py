@@ -172,7 +172,8 @@ class Gibbs(Method):
     """Gibbs sampling. Variables that share no part are drawn together.
 
     `init` is labels [..., V] for every chain to start from, or an earlier posterior to go on from;
-    by default each chain starts from a draw of the unary scores.
+    by default each chain starts from a draw of the unary scores, and the other parts fade in over
+    the first half of the burn-in.
 
     Attributes:
       sweeps: how many to keep, from each chain.
@@ -205,21 +206,19 @@ class Gibbs(Method):
     @_compiled_method
     def _run(self, graph: GraphArrays, keys: Array, init: Array | None) -> tuple:
         def run(factors: Factors, key: Array, start: Array | None) -> tuple:
-            first, key = jax.random.split(key)
-            start = sampling.independent(factors, first, self.chains) if start is None else start
-            samples = sampling.gibbs(factors, key, start, self.burn_in, self.sweeps)
-            scores = jax.vmap(jax.vmap(functools.partial(score, factors)))(samples)
+            (first, key), burn_in = jax.random.split(key), self.burn_in
+            if start is None:
+                start = sampling.anneal(factors, first, self.chains, burn_in // 2)[0]
+                burn_in -= burn_in // 2
+            samples = sampling.gibbs(factors, key, start, burn_in, self.sweeps)
+            scores = score(factors, jnp.moveaxis(samples, -1, 0))
             is_allowed, dtype = scores > -jnp.inf, scores.dtype
-            shares = (samples[..., None] == jnp.arange(factors.unary.shape[1])).mean(0, dtype)
-            error = jnp.array(jnp.inf, dtype)
-            if self.chains > 1:
-                error = shares.std(0, ddof=1).max() / self.chains**0.5
-            return (
-                samples,
-                scores - numerics.finite_or_zero(scores),
-                error,
-                is_allowed.mean(dtype=dtype),
-            )
+            counted = jnp.where(is_allowed[..., None], samples, -1)
+            shares = (counted[..., None] == jnp.arange(factors.unary.shape[1])).mean(0, dtype)
+            error = jnp.sqrt(shares.var(0).max() / max(self.chains - 1, 1))
+            share = is_allowed.mean(dtype=dtype)
+            error = jnp.where((self.chains > 1) & (share > 0), error / share, jnp.inf)
+            return samples, scores - numerics.finite_or_zero(scores), error, share
 
         return per_example(run, graph.rank, graph_exact.frozen(graph), keys, init)
 

@@ -268,7 +268,7 @@ class GraphArrays:
         return group, peak, jnp.any(faults[0] | faults[1] | faults[2], -1)
 
     def groups(self) -> tuple[Array, list[Group]]:
-        """[..., V, L]: 0 for a label that is allowed, else `-inf`; and every group that has parts."""
+        """[..., V, L]: 0 for an allowed label, else `-inf`; and every group that has parts."""
         sizes = jnp.asarray(self.cardinalities)
         is_wrong = jnp.any((sizes < 0) | (sizes > self.num_labels), -1)
         groups = []

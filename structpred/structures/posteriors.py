@@ -132,7 +132,7 @@ class LocalOptimum(_Iterated):
 def _reweighted(factors: Factors, particles: tuple[Array, Array]) -> Array:
     """The log mean weight, with the derivatives of importance sampling from these samples."""
     samples, log_weights = particles
-    scores = jax.vmap(score, (None, 0))(factors, samples.reshape(-1, samples.shape[-1]))
+    scores = score(factors, samples.reshape(-1, samples.shape[-1]).T)
     scores = numerics.finite_or_zero(scores)
     log_weights = log_weights.reshape(-1) + (scores - lax.stop_gradient(scores))
     return numerics.logsumexp(log_weights, 0)[0] - jnp.log(len(scores))
@@ -163,7 +163,7 @@ class GibbsChains(_Particles):
 
     Attributes:
       standard_error: the largest among the marginals, from how much the chains disagree; `inf`
-        for one chain. Chains that are all stuck in the same mode cannot show it.
+        for one chain, or no allowed sample. Chains all stuck in the same mode cannot show it.
       allowed_share: of the samples. The others, met before a chain found its way out of what is
         forbidden, count in no estimate.
     """

@@ -3,14 +3,13 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import sparse
 
-from structpred.inference import numerics
-from structpred.inference.graph.factors import Factors, Group, score
+from structpred.inference.graph.factors import Factors, Group
+from structpred.inference.graph.listing import settings
 from structpred.inference.graph.skeleton import Skeleton
 
 MAX_LISTED = 2**10
@@ -113,14 +112,6 @@ def _slices(group: Group, y: Array, block: Array, chosen: Array, count: int, lab
     parts = chosen if len(group.tables) > 1 else jnp.zeros(1, int)
     if count == len(group.sizes):
         return Group(inside.astype(jnp.int32), group.tables[parts], present)
-    settings = np.indices((labels,) * count).reshape(count, -1)
-    cells = jnp.where(axes[..., None] < 0, y[variables][..., None], jnp.asarray(settings)[axes])
+    cells = jnp.where(axes[..., None] < 0, y[variables][..., None], settings(labels, count)[axes])
     tables = group.tables.at[parts[:, None], *cells.swapaxes(0, 1)].get(mode="clip")
     return Group(inside.astype(jnp.int32), tables.reshape(-1, *(labels,) * count), present)
-
-
-def listed_total(factors: Factors) -> Array:
-    """log Z, by listing every output."""
-    count, labels = factors.unary.shape
-    outputs = np.indices((labels,) * count, np.int32).reshape(count, -1)
-    return numerics.logsumexp(jax.vmap(score, (None, 1))(factors, outputs), 0)[0]

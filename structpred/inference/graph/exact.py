@@ -1,5 +1,6 @@
 """Exact queries, by whichever of the two engines a graph needs: a plan of None means a forest."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,21 +15,22 @@ from structpred.inference.graph.factors import Factors, held_to, per_example
 from structpred.inference.graph.junction_plan import Plan
 
 
+def _with_plans(query: Callable[..., Any], plan: Plan | None, rank: int, *arguments: Any) -> Any:
+    """`per_example`, with the example's plan as the first argument."""
+    if plan is None or not plan.rank:
+        return per_example(functools.partial(query, plan), rank, *arguments)
+    plans = jax.tree.map(lambda each: each[(None,) * (rank - plan.rank)], plan)
+    return per_example(query, rank, plans, *arguments)
+
+
 def with_sweeps(query: Callable[..., Any], plan: Plan | None, rank: int, *arguments: Any) -> Any:
     """`per_example`, with a function `(factors, maximize) -> Sweep` as the first argument."""
-    own_plans = None
-    if plan is not None and plan.rank:
-        own_plans = jax.tree.map(lambda x: x[(None,) * (rank - plan.rank)], plan)
 
-    def run(own: Plan | None, *arguments: Any) -> Any:
-        def sweep(factors: Factors, maximize: bool) -> forest.Sweep:
-            if plan is None:
-                return forest.sweep(factors, maximize)
-            return junction_tree.sweep(own or plan, factors, maximize)
+    def run(plan: Plan | None, *each: Any) -> Any:
+        sweep = forest.sweep if plan is None else functools.partial(junction_tree.sweep, plan)
+        return query(sweep, *each)
 
-        return query(sweep, *arguments)
-
-    return per_example(run, rank, own_plans, *arguments)
+    return _with_plans(run, plan, rank, *arguments)
 
 
 def totals(
@@ -39,18 +41,21 @@ def totals(
     maximize: bool = False,
 ) -> Array:
     """For a batch: log Z, or the best score, of the factors that `build` makes of each example."""
+
+    def given(plan: Plan, *each: Any) -> Array:
+        return junction_tree.given_tables(plan, build(*each))
+
+    def alone(plan: Plan | None, *each: Any) -> Array:
+        if plan is None:
+            return forest.sweep(build(*each), maximize).total
+        return junction_tree.total_or_best(plan, given(plan, *each), maximize)
+
     if plan is None or plan.rank:
-        total = with_sweeps(
-            lambda sweep, *each: sweep(build(*each), maximize).total, plan, rank, *arguments
-        )
-    else:
-        # With the examples as the last axis, each read of a shared plan moves a whole row.
-        given = per_example(
-            lambda *each: junction_tree.given_tables(plan, build(*each)), rank, *arguments
-        )
-        *batch, entries = given.shape
-        lanes = given.reshape(-1) if math.prod(batch) == 1 else given.reshape(-1, entries).T
-        total = junction_tree.eliminate(plan, lanes, maximize)[0].reshape(batch)
+        return numerics.settled(_with_plans(alone, plan, rank, *arguments))
+    # With the examples as the last axis, each read of a shared plan moves a whole row.
+    *batch, entries = (tables := _with_plans(given, plan, rank, *arguments)).shape
+    lanes = tables.reshape(-1) if math.prod(batch) == 1 else tables.reshape(-1, entries).T
+    total = junction_tree.total_or_best(plan, lanes, maximize).reshape(batch)
     return numerics.settled(total)
 
 

@@ -1,5 +1,6 @@
 """The form in which every graph algorithm takes its scores, and what they all read from it."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -75,12 +76,17 @@ def held_to(labels: Array, unary: Array) -> Array:
 
 
 def score(factors: Factors, y: Array) -> Array:
-    """The score of labels [V]. A sum of `-inf` has no gradient."""
-    total = jnp.take_along_axis(factors.unary, y[:, None], 1, mode="clip").sum()
+    """The score of labels [V], or of each of [V, ...]. A sum of `-inf` has no gradient."""
+    columns = y.reshape(len(y), math.prod(y.shape[1:]))
+    total = jnp.take_along_axis(factors.unary, columns, 1, mode="clip").sum(0)
     for group in factors.groups:
-        entries = group.tables[jnp.arange(len(group.tables)), *y[group.variables].T]
-        total += jnp.where(group.present, entries, 0).sum()
-    return numerics.settled(total)
+        # One flat index is several times faster than one for each axis.
+        cells = jnp.arange(len(group.tables), dtype=jnp.int32)[:, None]
+        for variables, size in zip(group.variables.T, group.sizes, strict=True):
+            cells = cells * size + columns[variables]
+        entries = group.tables.reshape(-1).at[cells].get(mode="clip", wrap_negative_indices=False)
+        total += jnp.where(group.present[:, None], entries, 0).sum(0)
+    return numerics.settled(total).reshape(y.shape[1:])
 
 
 def local_scores(factors: Factors, y: Array) -> Array:

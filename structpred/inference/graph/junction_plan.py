@@ -154,7 +154,8 @@ def _plan(skeleton: Skeleton, uses_evidence: bool) -> Plan:
     def stack(*each: np.ndarray) -> np.ndarray:
         return np.stack(each).reshape(*skeleton.batch, *each[0].shape)
 
-    return Plan(*jax.tree.map(stack, *arrays), shapes, size, len(skeleton.batch))
+    loops, choices, roots, is_held = jax.tree.map(stack, *arrays)
+    return Plan(loops, choices, roots, is_held, shapes, size, len(skeleton.batch))
 
 
 _ZERO = _Table({})
@@ -250,7 +251,8 @@ def _spans(shapes: np.ndarray) -> list[tuple[slice, tuple[int, ...]]]:
         change = np.append(before[:-1] + after[1:] - before[-1], 0)
         return change.min(), start, start + 1 + int(change.argmin()), stop
 
-    worthwhile = max(shapes.prod(1, float).sum() / 16, 2**12)
+    # Each loop takes about half a second to compile.
+    worthwhile = max(shapes.prod(1, float).sum() / 6, 2**12)
     cuts = [best_cut(0, len(shapes))]
     while -cuts[0][0] > worthwhile and len(cuts) < _MAX_LOOPS:
         _, start, middle, stop = cuts.pop(0)

@@ -1,12 +1,11 @@
 """Runs a `junction_plan`: exact inference in graphs of small width."""
 
-import functools
 import operator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.ad_checkpoint import checkpoint_name
 
 from structpred.inference import numerics
 from structpred.inference.graph import messages
@@ -14,6 +13,8 @@ from structpred.inference.graph.factors import Factors, widen
 from structpred.inference.graph.forest import Sweep
 from structpred.inference.graph.junction_plan import Choices, Loop, Plan
 from structpred.inference.graph.stepping import scan_in_place
+
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def _first_labels(plan: Plan, factors: Factors) -> Array:
@@ -42,28 +43,41 @@ def given_tables(plan: Plan, factors: Factors) -> Array:
     return jnp.concatenate(tables)
 
 
+def _joint(buffer: Array, step: Loop) -> tuple[Array, Array, Array]:
+    """The cells [2, X, H * W] that a step reads, their sums [X, H * W, ...], and the real rows."""
+    labels, rows, columns = step.offsets
+    cells = labels[:, :, None, None] + rows[:, None, :, None] + columns[:, None, None, :]
+    cells = cells.reshape(*labels.shape, -1)
+    first, second = (buffer.at[each].get(**_IN_BOUNDS) for each in cells)
+    is_real = (jnp.arange(len(first)) < step.labels).reshape(-1, *[1] * buffer.ndim)
+    return cells, jnp.where(is_real, first + second, -jnp.inf), is_real
+
+
+def _weights(joint: Array) -> tuple[Array, Array, Array]:
+    """exp(joint - shift), its sum over the labels, and the shift."""
+    shift = messages.peak(joint, 0)
+    # Flat and alone, or a short last axis would keep the exponentials from being vectorised.
+    weights = numerics.unfused(jnp.exp, (joint - shift).reshape(-1)).reshape(joint.shape)
+    return weights, messages.over_labels(jnp.add, weights, 0), shift
+
+
 def eliminate(plan: Plan, given: Array, maximize: bool) -> tuple[Array, Array]:
     """The total and the buffer. Axes of `given` after the first are examples, side by side."""
     lanes = given.shape[1:]
     one_window = lax.ScatterDimensionNumbers(tuple(range(given.ndim)), (), (0,))
 
-    # Left alone, the way back would keep each step's indices too.
-    @functools.partial(
-        jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names("shares")
-    )
     def run(buffer: Array, step: Loop) -> tuple[Array, Array]:
-        labels, rows, columns = step.offsets
-        cells = labels[:, :, None, None] + rows[:, None, :, None] + columns[:, None, None, :]
-        first, second = (buffer.at[x.reshape(-1)].get(mode="promise_in_bounds") for x in cells)
-        label = jnp.arange(labels.shape[1])[:, None]
-        joint = jnp.where(label < step.labels, (first + second).reshape(len(label), -1), -jnp.inf)
-        shift = numerics.peak(joint.reshape(first.shape), 0)
-        joint = (joint.reshape(first.shape) - shift).reshape(joint.shape)
-        summed = messages.over_labels(jnp.maximum, joint, 0) if maximize else _sum_out(joint)
-        keeps = ~step.sums_out & (label < step.labels)
-        for result in jnp.where(step.sums_out, summed, 0), jnp.where(keeps, joint, 0):
+        _, joint, is_real = _joint(buffer, step)
+        if maximize:
+            summed = messages.over_labels(jnp.maximum, joint, 0)
+        else:
+            _, total, shift = _weights(joint)
+            summed = numerics.log(total) + shift
+        shift = numerics.peak(summed[0], 0)
+        for result, is_kept in (summed, step.sums_out), (joint, ~step.sums_out & is_real):
+            result = jnp.where(is_kept, result - shift, 0).reshape(-1, *lanes)
             # Added to zeros: the derivative of overwriting would copy the whole buffer.
-            update = step.target[None], result.reshape(-1, *lanes), one_window
+            update = step.target[None], result, one_window
             buffer = lax.scatter_add(buffer, *update, mode="promise_in_bounds")
         return buffer, shift[0]
 
@@ -75,23 +89,39 @@ def eliminate(plan: Plan, given: Array, maximize: bool) -> tuple[Array, Array]:
     return total + buffer[plan.roots].sum(0), buffer
 
 
-def _weights(joint: Array) -> tuple[Array, Array, Array]:
-    shift = messages.peak(joint, 0)
-    weights = numerics.unfused(lambda joint, shift: jnp.exp(joint - shift), joint, shift)
-    return weights, messages.over_labels(jnp.add, weights, 0), shift
+def _posteriors(plan: Plan, buffer: Array) -> Array:
+    """The probability of every cell in the buffer, handed down by each table's one reader."""
+
+    def run(found: Array, step: Loop) -> tuple[Array, None]:
+        cells, joint, is_real = _joint(buffer, step)
+        weights, total, _ = _weights(joint)
+        own = lax.dynamic_slice_in_dim(found, step.target, cells[0].size).reshape(joint.shape)
+        shares = weights * (own[:1] / jnp.where(total == 0, 1, total))
+        shares = jnp.where(step.sums_out, shares, jnp.where(is_real, own, 0))
+        return found.at[cells].add(shares, **_IN_BOUNDS), None
+
+    found = jnp.zeros_like(buffer).at[plan.roots].set(1)
+    for loop in reversed(plan.loops):
+        found = lax.scan(run, found, loop, reverse=True)[0]
+    return found
 
 
 @jax.custom_jvp
-def _sum_out(joint: Array) -> Array:
-    _, total, shift = _weights(joint)
-    return numerics.log(total) + shift
+def log_total(plan: Plan, given: Array) -> Array:
+    """log Z. Its tangent is an expectation, which spares the way back any stored step."""
+    return eliminate(plan, given, False)[0]
 
 
-@_sum_out.defjvp
-def _sum_out_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    weights, total, shift = _weights(*primals)
-    shares = checkpoint_name(weights / jnp.where(total == 0, 1, total), "shares")
-    return numerics.log(total) + shift, (shares * tangents[0]).sum(0, keepdims=True)
+@log_total.defjvp
+def _log_total_jvp(primals: tuple[Plan, Array], tangents: tuple) -> tuple[Array, Array]:
+    plan, given = primals
+    total, buffer = eliminate(plan, given, False)
+    return total, (_posteriors(plan, buffer)[: len(given)] * tangents[1]).sum(0)
+
+
+def total_or_best(plan: Plan, given: Array, maximize: bool) -> Array:
+    """log Z, or the best score."""
+    return eliminate(plan, given, True)[0] if maximize else log_total(plan, given)
 
 
 def sweep(plan: Plan, factors: Factors, maximize: bool) -> Sweep:

@@ -32,7 +32,7 @@ def run(factors: Factors, start: Array, limit: int, tolerance: float) -> fixed_p
             return jnp.where(is_own[:, None], numerics.softmax(scores, 1), marginals)
 
         def update_if_used(colour: Array, marginals: Array) -> Array:
-            is_unused = numerics.for_whole_batch(colour >= colouring.count)
+            is_unused = numerics.for_whole_batch(colour >= colouring.used)
             is_own = colouring.colours == colour
             return lax.cond(is_unused, lambda q, *_: q, update, marginals, colour, is_own)
 

@@ -38,15 +38,15 @@ class Colouring(NamedTuple):
     """Variables of one colour share no part."""
 
     colours: Array  # [V]
-    count: Array
+    used: Array  # how many colours
 
     def sweep(self, update: Callable[[Any, Array, Array], Any], state: Any) -> Any:
         """Calls `update(state, colour, has_colour)` for each colour in turn."""
-        return lax.fori_loop(0, self.count, lambda c, s: update(s, c, self.colours == c), state)
+        return lax.fori_loop(0, self.used, lambda c, s: update(s, c, self.colours == c), state)
 
 
 def most_colours(factors: Factors) -> int:
-    """A bound on `colouring(factors).count`: every two of its colours meet in some part."""
+    """A bound on `colouring(factors).used`: every two of its colours meet in some part."""
     pairs = sum(len(g.present) * math.comb(len(g.sizes), 2) for g in factors.groups)
     return min(len(factors.unary), math.isqrt(2 * pairs) + 1)
 

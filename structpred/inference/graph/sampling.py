@@ -12,7 +12,7 @@ from structpred.inference.graph.fixed_point import Outcome
 _PENALTY = 3  # while annealing, a forbidden setting has weight (1 - beta) to this power
 
 
-def draw(key: Array, scores: Array) -> Array:
+def _draw(key: Array, scores: Array) -> Array:
     """One label for each row of scores, by its cumulative weights: one random number for a row."""
     weights = jnp.exp(scores - numerics.peak(scores, -1))
     # `cumsum` is slow on short rows.
@@ -27,14 +27,9 @@ def _resample(factors: Factors, colouring: neighbours.Colouring, key: Array, y: 
 
     def update(y: Array, colour: Array, is_own: Array) -> Array:
         scores = jax.vmap(local_scores, (None, 0))(factors, y)
-        return jnp.where(is_own, draw(jax.random.fold_in(key, colour), scores), y)
+        return jnp.where(is_own, _draw(jax.random.fold_in(key, colour), scores), y)
 
     return colouring.sweep(update, y)
-
-
-def independent(factors: Factors, key: Array, count: int) -> Array:
-    """[count, V] draws from the unary scores alone."""
-    return draw(key, jnp.broadcast_to(factors.unary, (count, *factors.unary.shape)))
 
 
 def gibbs(factors: Factors, key: Array, start: Array, burn_in: int, sweeps: int) -> Array:
@@ -79,7 +74,7 @@ def anneal(factors: Factors, key: Array, count: int, steps: int) -> tuple[Array,
     joint = factors._replace(unary=jnp.zeros_like(factors.unary))
 
     def total(tables: list[Array], y: Array) -> Array:
-        return jax.vmap(score, (None, 0))(joint.with_tables(tables), y)
+        return score(joint.with_tables(tables), y.T)
 
     def scales(step: Array | int) -> tuple[Array, Array]:
         beta = jnp.asarray(step / (steps + 1), dtype)
@@ -94,7 +89,9 @@ def anneal(factors: Factors, key: Array, count: int, steps: int) -> tuple[Array,
         y = _resample(factors.with_tables(tables), colouring, jax.random.fold_in(key, step), y)
         return y, log_weights
 
-    y = independent(factors, jax.random.fold_in(key, 0), count)
+    y = _draw(
+        jax.random.fold_in(key, 0), jnp.broadcast_to(factors.unary, (count, *factors.unary.shape))
+    )
     y, log_weights = lax.fori_loop(1, steps + 1, advance, (y, jnp.zeros(count, dtype)))
     log_weights += (1 - scales(steps)[0]) * total(finite, y)
     log_weights += numerics.logsumexp(factors.unary, 1).sum()

@@ -33,7 +33,7 @@ class Skeleton:
     @functools.cached_property
     def _identity(self) -> tuple:
         arrays = self.sizes, self.is_held, *self.scopes
-        digests = [(x.shape, hashlib.sha256(np.ascontiguousarray(x)).digest()) for x in arrays]
+        digests = [(x.shape, hashlib.sha256(x.tobytes()).digest()) for x in arrays]
         return self.batch, self.shapes, self.labels, *digests
 
     def __eq__(self, other: object) -> bool:
@@ -55,7 +55,7 @@ class Skeleton:
             if ((each != common) & (each >= 0)).any():
                 return None
         sizes = self.sizes.max(0, keepdims=True, initial=1)
-        is_held = self.is_held.all(0, keepdims=True)
+        is_held = np.logical_and.reduce(self.is_held, 0)[None]
         return Skeleton((), sizes, is_held, scopes, self.shapes, self.labels)
 
     @functools.cached_property

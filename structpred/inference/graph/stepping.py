@@ -25,7 +25,7 @@ def scan_in_place(
     upcoming = jax.tree.map(lambda each: jnp.roll(each, 1 if reverse else -1, 0), places)
 
     def body(state: tuple, current: tuple) -> tuple[tuple, Any]:
-        store, output = step(*state, current[1])
+        store, output = step(state[0], state[1], current[1])
         return (store, read(store, current[0])), output
 
     state, outputs = lax.scan(
