@@ -69,6 +69,8 @@ def approximate_likelihood(
 ) -> Array:
     """-log p(y), with log Z and its gradient from an approximate method. It can be negative.
 
+    It is NaN if the method finds no allowed output though `y` is one.
+
     `Gibbs` has no log Z. Its chains start at `y` and give the gradient (contrastive divergence;
     Hinton, 2002), and the value is the pseudolikelihood, so that there is progress to watch. With
     the other methods, `UNKNOWN` entries and `partial` are as in `conditional_likelihood`.
@@ -85,7 +87,9 @@ def approximate_likelihood(
         return d.infer(method, key).log_partition()
 
     gold, log_z = _log_mass(d, y, partial, log_partition), log_partition(d)
-    return jnp.where((gold == -jnp.inf) & ~jnp.isnan(log_z), jnp.inf, log_z - gold)
+    # A method that found no allowed output has failed, which must not pass for a perfect fit.
+    loss = poison(log_z - gold, (log_z == -jnp.inf) & (gold > -jnp.inf))
+    return jnp.where((gold == -jnp.inf) & ~jnp.isnan(log_z), jnp.inf, loss)
 
 
 def piecewise(d: protocols.HasPieces, y: Any) -> Array:

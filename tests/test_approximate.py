@@ -173,6 +173,45 @@ def test_importance_sampling_estimates_z_and_marginals(steps, least_size):
     assert ((found.samples == sp.ABSENT).all(-1) == (found.weights == 0)).all()
 
 
+def test_annealing_takes_a_large_mask_as_it_takes_a_constraint():
+    masks = np.array([-np.inf, -1e9, -1e4])[:, None, None, None]
+    graph = sp.graphs.tree(np.zeros((30, 3)), np.arange(30) - 1, np.where(np.eye(3), masks, 0))
+    found = graph.infer(sp.AnnealedImportance(), KEY).log_partition()
+    np.testing.assert_allclose(found, np.log(3 * 2.0**29), atol=0.6)
+
+
+def test_a_failed_method_is_not_a_perfect_fit():
+    graph = sp.graphs.tree(np.zeros((40, 2)), np.arange(40) - 1, DIFFER[:2, :2])
+    loss = functools.partial(sp.losses.approximate_likelihood, graph, np.arange(40) % 2, key=KEY)
+    assert np.isnan(loss(sp.AnnealedImportance(steps=0)))
+    assert loss(sp.MeanField()) == 0  # it finds one of the two outputs
+
+
+def test_one_nan_spoils_its_whole_example_and_no_other():
+    unary = np.zeros((2, 30, 2))
+    unary[0, 29, 1] = np.nan
+
+    @jax.jit
+    def answers(unary):
+        graph = sp.graphs.tree(unary, np.arange(30) - 1, np.eye(2))
+        found = [graph.infer(m, KEY).marginals() for m in (sp.MeanField(), sp.Gibbs(2, 0))]
+        return found, graph.infer(sp.ICM()).converged
+
+    marginals, converged = answers(unary)
+    assert all(np.isnan(m[0]).all() and np.isfinite(m[1]).all() for m in marginals)
+    assert converged.tolist() == [False, True]
+
+
+def test_belief_propagation_with_extreme_messages():
+    equal = np.where(np.eye(2), 0, -np.inf)
+    opposed = sp.graphs.from_edges([[0, -1e4], [-1e4, 0]], [[0, 1]], equal).infer(sp.LoopyBP())
+    np.testing.assert_allclose(opposed.marginals(), 0.5, atol=2e-3)
+    unary = np.random.default_rng(0).normal(size=(50, 4, 4, 2))
+    assert (
+        sp.graphs.grid(unary, equal).infer(sp.LoopyBP(damping=0)).log_partition() > -np.inf
+    ).all()
+
+
 def test_approximate_likelihood_sums_over_unknown_labels():
     unary, y = np.random.default_rng(0).normal(size=(4, 3)), np.array([0, sp.UNKNOWN, 2, 1])
     graph = sp.graphs.from_edges(unary, RING[:3], DIFFER)

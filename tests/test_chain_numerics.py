@@ -16,6 +16,8 @@ RNG = np.random.default_rng(0)
 UNARY, TRANSITION = RNG.normal(size=(4, 3)), RNG.normal(size=(3, 3))
 TRAP = np.array([[120.0, 0, 0], [0, 0, 200]]), np.array([[0, 0, -INF], [0, 0, 0], [0, 0, -INF]])
 
+CHAIN_LOSSES = sorted(set(sp.losses.__all__) - {"approximate_likelihood", "piecewise"})
+
 
 def oracle(unary, transition):
     length, labels = np.shape(unary)
@@ -72,7 +74,7 @@ def test_offset_of_1e4_changes_nothing():
     def answers(dtype):
         d = sp.Chain(unary.astype(dtype), transition.astype(dtype), start=start.astype(dtype))
         partial = np.where(np.arange(200) % 2, y, sp.UNKNOWN)
-        losses = [getattr(sp.losses, name)(d, y) for name in sp.losses.__all__]
+        losses = [getattr(sp.losses, name)(d, y) for name in CHAIN_LOSSES]
         losses.append(sp.losses.conditional_likelihood(d, partial))
         return [np.asarray(x) for x in (d.log_prob(y), d.marginals(), d.entropy(), *losses)]
 
@@ -326,7 +328,7 @@ QUERIES = [
     sp.Chain.score,
     sp.Chain.log_prob,
     lambda d, y: d.given(y).log_partition(),
-    *(getattr(sp.losses, name) for name in sp.losses.__all__),
+    *(getattr(sp.losses, name) for name in CHAIN_LOSSES),
 ]
 
 

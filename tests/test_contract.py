@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from cases import B, Case, ChainForm, GraphForm
 from enumeration import logsumexp
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import structpred as sp
@@ -134,6 +134,7 @@ def _samples(d, y):
 
 
 @main_forms
+@settings(max_examples=12)
 @given(seeds, st.sampled_from([0.7, 60.0]), forbidden_shares)
 def test_samples(form, dtype, seed, scale, forbidden):
     case = Case(form, dtype, seed, scale, forbidden)

@@ -262,7 +262,9 @@ def test_crf_optimum_matches_scipy(float64):
     assert result.objective == pytest.approx(scipy.optimize.minimize(f, start).fun, rel=1e-7)
 
 
-@pytest.mark.parametrize(("label", "cause"), [(2, "inf: the model forbids"), (7, "nan: .* range")])
+@pytest.mark.parametrize(
+    ("label", "cause"), [(2, "inf: the model forbids"), (7, "nan: .* outside 0..2")]
+)
 def test_trainer_names_the_example(label, cause):
     gold = CHAIN_Y.copy()
     gold[4, 0] = label
@@ -294,3 +296,11 @@ def test_trainer_names_the_example(label, cause):
 def test_bad_arguments(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         regress(**{"params": W0, "data": (X, Y)} | options)
+
+
+def test_stopping_at_a_jump_is_not_convergence():
+    def loss(w, y):
+        return ((w - y) ** 2 * np.array([1, 3], np.float32)).sum(-1) + 50 * (w[0] > 1)
+
+    result = sp.fit(lambda w, x: w, np.zeros(2), (np.zeros(1), np.array([[3.0, 0.0]])), loss=loss)
+    assert result.status in (sp.Status.STALLED, sp.Status.LINE_SEARCH_FAILED)

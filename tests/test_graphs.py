@@ -32,10 +32,11 @@ def test_junction_tree_on_random_graphs(seed, monkeypatch):
     monkeypatch.setattr(junction_plan, "_ROW", 4)
     monkeypatch.setattr(junction_plan, "_SMALL_BITS", 0)
     graph, oracle, evidence = random_graph(seed, variables=9, parts=11, held=seed % 3)
-    assert graph._plan() is not None
-    log_z, marginals, best = jax.jit(lambda g: (g.log_partition(), g.marginals(), g.argmax()))(
-        graph.given(evidence)
-    )
+    held = graph.given(evidence)
+    assert (held._plan().is_held is not None) == bool(seed % 3)
+    log_z, marginals, best = jax.jit(
+        lambda: (held.log_partition(), held.marginals(), held.argmax())
+    )()
     close(log_z, oracle.log_z)
     close(marginals, oracle.marginals())
     np.testing.assert_array_equal(best, oracle.outputs[oracle.scores.argmax()])
@@ -157,6 +158,19 @@ def test_traced_cycles_are_never_taken_for_forests():
         jax.jit(lambda e: sp.FactorGraph([2] * 4, [sp.Parts(e, table)]).log_partition())(RING)
 
 
+@pytest.mark.parametrize(
+    ("edges", "message"), [(RING, "with a cycle.*pseudolikelihood"), (RING // 2, "variable twice")]
+)
+def test_fit_says_why_a_traced_graph_has_no_loss(edges, message):
+    def scorer(table, edges):
+        return sp.graphs.from_edges(np.zeros((4, 2)), edges, table)
+
+    with pytest.raises(ValueError, match=f"example 0 has loss nan: .*{message}"):
+        sp.fit(
+            scorer, TABLE, (edges[None], np.zeros((1, 4), int)), loss=lambda d, y: -d.log_prob(y)
+        )
+
+
 def test_transformations():
     unary, table = normal(0, 3, 4, 2), normal(1, 2, 2)
     oracles = [pairwise_oracle(each, RING, table) for each in unary]
@@ -199,6 +213,30 @@ def test_wide_graphs_are_refused_at_the_query_and_evidence_can_narrow_them():
     fields = unary[:3] + np.array([0, 37])
     expected = pairwise_oracle(fields, [[0, 1], [0, 2], [1, 2]], np.eye(2)).marginals()
     close(graph.given(y).marginals()[:3], expected)
+
+
+def test_evidence_survives_new_parts_and_costs_no_compile():
+    graph, traces = _ring().given([1, -1, -1, -1]), []
+    extended = graph.with_parts(sp.Parts([[0, 2]], np.diag([9.0, 1, 0])))
+    close(extended.score([[1, 0, 1, 0], [0, 0, 0, 0]]), [1, -np.inf])
+
+    @jax.jit
+    def score(graph):
+        traces.append(1)
+        return graph.score(np.ones(4, int))
+
+    assert [score(_ring().given(y)) for y in ([1, -1, -1, -1], [-1, 0, 1, -1])] == [0, -np.inf]
+    assert len(traces) == 1
+
+
+def test_edge_shapes_and_a_graph_on_the_device():
+    teacher = jax.device_put(_ring())
+    assert jax.eval_shape(lambda: teacher.kl(teacher)).shape == ()
+    empty = sp.graphs.from_edges(np.zeros((0, 4, 2)), RING, TABLE)
+    assert jax.eval_shape(empty.marginals).shape == (0, 4, 2)
+    edgeless = sp.graphs.from_edges(np.zeros((3, 2)), np.zeros((4, 0, 2), int), TABLE)
+    close(edgeless.entropy(), np.full(4, 3 * np.log(2)), strict=False)
+    assert jax.eval_shape(edgeless.argmax).shape == (4, 3)
 
 
 def test_ties_give_one_valid_output():
@@ -295,6 +333,7 @@ def _ring():
         (lambda: sp.graphs.grid(np.zeros((3, 3, 2)), np.zeros((2, 2, 2))), "a list of such"),
         (lambda: sp.graphs.grid(np.zeros((3, 3, 2)), TABLE, neighbours=6), "4 or 8"),
         (lambda: sp.graphs.tree(np.zeros((2, 2)), [0, 1], TABLE), "same variable twice"),
+        (lambda: sp.graphs.tree(np.zeros((3, 2)), [1, 2, 0], TABLE), "form a cycle"),
         (lambda: sp.graphs.pad([[True], []]), "cannot hold fill=-1"),
         (lambda: _ring().score([0, 1]), "labels have shape"),
         (lambda: _ring().kl(sp.graphs.from_edges(np.zeros((4, 2)), RING[::-1], TABLE)), "same"),

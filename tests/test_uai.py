@@ -52,7 +52,7 @@ def test_evidence_keeps_the_numbers_of_variables(read, evidence):
     np.testing.assert_allclose(graph.marginals()[1], [0, 0, 1], atol=1e-6)
 
 
-@pytest.mark.parametrize("evidence", ["", "0", "1\n0\n"])
+@pytest.mark.parametrize("evidence", ["0", "1\n0\n"])
 def test_no_evidence(read, evidence):
     np.testing.assert_allclose(weights(read(evidence=evidence)), JOINT, rtol=1e-6)
 
@@ -68,9 +68,11 @@ def test_files_as_people_save_them(read, tmp_path):
         np.testing.assert_allclose(weights(graph), JOINT, rtol=1e-6)
 
 
-def test_weights_beyond_float32_keep_their_logs(read):
-    graph = read("MARKOV 1 2 1 1 0 2 1e-300 1e300")
-    np.testing.assert_allclose(graph.parts[0].scores[0], np.log([1e-300, 1e300]), rtol=1e-6)
+def test_weights_beyond_any_float_keep_their_logs(read):
+    graph = read("MARKOV 1 2 1 1 0 2 1e-400 1e400")
+    np.testing.assert_allclose(
+        graph.parts[0].scores[0], np.log(10) * np.array([-400, 400]), rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize(
@@ -94,7 +96,9 @@ def test_faults_are_named_with_their_line(read, old, new, message):
         read(MODEL.replace(old, new))
 
 
-@pytest.mark.parametrize("evidence", ["1 3 0", "1 0 2", "2 0 0 0 1", "2 0 0", "2\n1 0 0\n1 0 1"])
+@pytest.mark.parametrize(
+    "evidence", ["", "1 3 0", "1 0 2", "2 0 0 0 1", "2 0 0", "2\n1 0 0\n1 0 1"]
+)
 def test_faulty_evidence(read, evidence):
     with pytest.raises(ValueError, match=r"m\.evid"):
         read(evidence=evidence)

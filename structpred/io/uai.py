@@ -1,8 +1,10 @@
 """Graphical models and evidence in the formats of the UAI inference competitions."""
 
 import collections
+import decimal
 import itertools
 import math
+import os
 import re
 
 import numpy as np
@@ -23,6 +25,8 @@ def read_uai(
     Variables keep their numbers, those with evidence too, and log Z is then the log weight of the
     evidence. Factors whose tables have one shape become one group of parts, in the file's order.
     """
+    if not isinstance(evidence, str | os.PathLike | None):
+        raise TypeError("evidence must be a file's path; for labels, use the graph's `given`")
     words = _Words(path, encoding)
     if words.take("MARKOV or BAYES").upper() not in ("MARKOV", "BAYES"):
         raise words.error("MARKOV or BAYES")
@@ -60,10 +64,8 @@ def _scope(words: "_Words", factor: int, count: int) -> list[int]:
 
 def _evidence(words: "_Words", sizes: list[int]) -> np.ndarray:
     labels = np.full(len(sizes), UNKNOWN)
-    if not words.left:
-        return labels
     # A count and its pairs are an odd number of words. Some years put a count of cases first.
-    if words.left % 2 == 0:
+    if words.left and words.left % 2 == 0:
         words.integer("the number of cases, since the count of numbers is even", 1, 1)
     for _ in range(words.integer("the number of observed variables", 0)):
         variable = words.integer("an observed variable", 0, len(sizes) - 1)
@@ -73,6 +75,12 @@ def _evidence(words: "_Words", sizes: list[int]) -> np.ndarray:
         labels[variable] = label
     words.finish("after one case of evidence")
     return labels
+
+
+def _log(word: str) -> float:
+    """Also of a number too small or too large for a float."""
+    weight = float(word)
+    return math.log(weight) if 1e-300 < weight < math.inf else float(decimal.Decimal(word).ln())
 
 
 class _Words:
@@ -104,12 +112,11 @@ class _Words:
         for _ in range(count):
             word = self.take(what)
             try:
-                weight = float(word)
-            except ValueError:
-                weight = math.nan
-            if not 0 <= weight < math.inf:
+                logs.append(_log(word))
+            except (ValueError, ArithmeticError):
+                logs.append(math.nan)
+            if not logs[-1] < math.inf:
                 raise self.error(f"{what} (a finite number, 0 or more; not a logarithm)")
-            logs.append(math.log(weight) if weight else -math.inf)
         return np.array(logs)
 
     def finish(self, where: str) -> None:

@@ -17,8 +17,9 @@ from structpred.inference.graph import junction_plan
 from structpred.inference.graph.skeleton import Skeleton
 from structpred.structures import checks, graph_blocks, graph_exact, graph_sums
 from structpred.structures.checks import ABSENT, UNKNOWN
+from structpred.structures.graph_arrays import GraphArrays
 from structpred.structures.methods import Method
-from structpred.structures.parts import GraphArrays, Parts
+from structpred.structures.parts import Parts
 
 
 @jax.tree_util.register_pytree_node_class
@@ -54,7 +55,8 @@ class FactorGraph:
     def tree_flatten(self) -> tuple[tuple[GraphArrays], Skeleton | None]:
         # A junction tree needs the shape of the graph even after `jit` has traced its arrays.
         skeleton = self._skeleton
-        return (self._arrays,), None if not skeleton or skeleton.is_forest else skeleton.merged
+        shape = None if not skeleton or skeleton.is_forest else skeleton.merged
+        return (self._arrays,), shape and shape.without_evidence
 
     @classmethod
     def tree_unflatten(cls, skeleton: Skeleton | None, children: tuple[GraphArrays]) -> Self:
@@ -75,7 +77,10 @@ class FactorGraph:
 
     @property
     def parts(self) -> tuple[Parts, ...]:
-        """The groups, with every batch axis and the axis F, of size 1 where shared."""
+        """The groups, with every batch axis and the axis F, of size 1 where shared.
+
+        Evidence and constraints are not among them.
+        """
         return self._arrays.parts
 
     @property
@@ -123,7 +128,7 @@ class FactorGraph:
         """
         if not isinstance(method, Method):
             raise TypeError(f"method must be an object such as sp.LoopyBP(), not {method!r}")
-        return method.run(self._arrays, key, init)
+        return method.run(self._arrays.replace(zero=_nan_if_any(self._arrays)), key, init)
 
     # Exact queries
 
@@ -197,6 +202,15 @@ class FactorGraph:
             graph._arrays = graph._arrays.replace(zero=checks.poison(graph._arrays.zero, is_wrong))
         return graph
 
+    def with_parts(self, *more: Parts) -> Self:
+        """Adds groups of parts, and keeps any evidence and constraints."""
+        old = self._arrays
+        new = GraphArrays.checked(old.cardinalities, [*old.parts, *more])
+        new, allowed = new.beside(old.allowed, 2)
+        # Labels that only the new tables have room for belong to no variable.
+        allowed = allowed[..., np.minimum(np.arange(new.num_labels), old.num_labels - 1)]
+        return self._of(new.replace(allowed=allowed, zero=new.zero + old.zero), None)
+
     def with_cost(self, y: ArrayLike, cost: ArrayLike = 1.0) -> Self:
         """Adds `cost` for each label that differs from `y`, or `cost[y[v], l]` if it is [L, L].
 
@@ -237,6 +251,14 @@ class FactorGraph:
 @checks.compiled
 def _centered_scores(arrays: GraphArrays) -> list[Array]:
     return [each.scores for each in arrays.centered()[0].parts]
+
+
+@checks.compiled
+def _nan_if_any(arrays: GraphArrays) -> Array:
+    """A local method would keep a NaN score local, and give plausible answers elsewhere."""
+    scores = arrays.centered()[0].factors().scores
+    found = (jnp.isnan(each).any(tuple(range(arrays.rank, each.ndim))) for each in scores)
+    return checks.poison(arrays.zero, functools.reduce(jnp.logical_or, found))
 
 
 def _is_array(leaf: Any) -> bool:

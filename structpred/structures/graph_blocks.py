@@ -16,11 +16,13 @@ from structpred.inference.graph import factors as scoring
 from structpred.inference.graph.factors import Factors, per_example
 from structpred.inference.graph.skeleton import Skeleton, flatten
 from structpred.structures import checks
-from structpred.structures.parts import GraphArrays
+from structpred.structures.graph_arrays import GraphArrays
 
 
 def log_conditionals(graph: GraphArrays, skeleton: Skeleton | None, y: Array, blocks: Any) -> Array:
     """[..., N], for [..., N, b] blocks filled up with -1."""
+    examples = np.broadcast_shapes(graph.batch_shape, y.shape[:-1])
+    checks.require_broadcast("the batch of blocks", blocks.shape[:-2], examples)
     graph, blocks = graph.beside(y)[0].beside(blocks, 2)
     is_listed = graph.num_labels ** blocks.shape[-1] <= restriction.MAX_LISTED
     touching, plan = None, None
@@ -33,8 +35,7 @@ def log_conditionals(graph: GraphArrays, skeleton: Skeleton | None, y: Array, bl
         touching = restriction.find_touching(skeleton, flat)
         if not is_listed:
             inner = restriction.skeleton_of(skeleton, flat, touching, (*batch, count))
-            examples = math.prod(np.broadcast_shapes(graph.batch_shape, y.shape[:-1], batch))
-            plan = junction_plan.plan(inner, examples * count)
+            plan = junction_plan.plan(inner, math.prod(examples) * count)
         touching = jax.tree.map(lambda each: each.reshape(*batch, *each.shape[1:]), touching)
     return _log_conditionals(plan, graph, y, blocks, touching, is_listed)
 

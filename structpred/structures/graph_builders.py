@@ -34,6 +34,7 @@ def from_edges(
       present: [..., V] booleans.
     """
     edges = checks.as_integers(edges, "edges")
+    edges = edges.reshape(0, 2) if edges.shape == (0,) else edges
     if edges.ndim < 2 or edges.shape[-1] != 2:
         raise ValueError(f"edges must be [..., F, 2], not {edges.shape}")
     return _pairwise(unary, [Parts(edges, scores, (edges != -1).all(-1))], present)
@@ -58,8 +59,11 @@ def tree(
     edges = xp.stack(xp.broadcast_arrays(parents, np.arange(parents.shape[-1])), -1)
     has_parent = parents != -1
     if present is not None:
-        has_parent = has_parent & checks.as_booleans(present, "present")
-    return _pairwise(unary, [Parts(edges, scores, has_parent)], present)
+        has_parent = has_parent & _as_present(present, parents.shape[-1])
+    graph = _pairwise(unary, [Parts(edges, scores, has_parent)], present)
+    if not checks.is_traced(has_parent) and graph._skeleton and not graph._skeleton.is_forest:
+        raise ValueError("the parents form a cycle; a root's parent is -1")
+    return graph
 
 
 def fully_connected(
@@ -128,9 +132,10 @@ def pad(arrays: Sequence[ArrayLike], fill: Any = -1) -> np.ndarray:
     >>> pad([[[0, 1]], [[0, 1], [1, 2]]]).tolist()
     [[[0, 1], [-1, -1]], [[0, 1], [1, 2]]]
     """
-    filled = {n: array for n, array in enumerate(map(np.asarray, arrays)) if array.size}
+    # An empty list says nothing of the axes or the dtype.
+    filled = {n: np.asarray(x) for n, x in enumerate(arrays) if not isinstance(x, list) or x}
     if len({array.ndim for array in filled.values()}) != 1:
-        raise ValueError("pad needs arrays with the same number of axes, not all of them empty")
+        raise ValueError("pad needs arrays with the same number of axes, not only empty lists")
     shape = np.max([array.shape for array in filled.values()], 0)
     dtype = np.result_type(*{array.dtype for array in filled.values()})
     if np.array(fill).astype(dtype) != fill and not (np.isnan(fill) and dtype.kind == "f"):
@@ -150,10 +155,15 @@ def _pairwise(unary: Any, groups: list[Parts], present: Any) -> FactorGraph:
             )
     sizes = np.full(count, labels, np.int32)
     if present is not None:
-        flags = checks.as_booleans(present, "present")
-        checks.require_broadcast("present", flags.shape[-1:], (count,))
-        sizes, unary = flags * sizes, checks.poison_unless_boolean(jnp.asarray(unary), present)
+        sizes = _as_present(present, count) * sizes
+        unary = checks.poison_unless_boolean(jnp.asarray(unary), present)
     return FactorGraph(sizes, [Parts(np.arange(count)[:, None], unary), *groups])
+
+
+def _as_present(present: Any, count: int) -> Any:
+    if np.shape(present)[-1:] != (count,):
+        raise ValueError(f"present must be [..., {count}] booleans, not {np.shape(present)}")
+    return checks.as_booleans(present, "present")
 
 
 def _unary_shape(unary: Any, *axes: str) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from structpred.inference.graph.factors import Factors, Group, per_example
 from structpred.inference.graph.junction_plan import Plan
 from structpred.structures import graph_sums
 from structpred.structures.checks import ABSENT, compiled, poison
-from structpred.structures.parts import GraphArrays
+from structpred.structures.graph_arrays import GraphArrays
 
 
 def total(plan: Plan | None, factors: Factors, maximize: bool = False) -> Array:

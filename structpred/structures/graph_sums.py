@@ -9,7 +9,7 @@ from jax import Array
 from structpred.inference import numerics
 from structpred.inference.graph.factors import Factors
 from structpred.structures.checks import compiled, poison
-from structpred.structures.parts import GraphArrays
+from structpred.structures.graph_arrays import GraphArrays
 
 Total = Callable[[Factors], Array]
 """A `jax.tree_util.Partial`: from a batch of centered factors to the log Z of each."""

@@ -14,7 +14,7 @@ from structpred.inference.graph import belief_propagation, mean_field, sampling
 from structpred.inference.graph.factors import Factors, per_example, score
 from structpred.inference.graph.fixed_point import Outcome
 from structpred.structures import checks, graph_exact, posteriors
-from structpred.structures.parts import GraphArrays
+from structpred.structures.graph_arrays import GraphArrays
 
 _compiled_method = functools.partial(jax.jit, static_argnums=0)
 
@@ -42,7 +42,7 @@ class Method(abc.ABC):
 
 def _iterated(kind: Any, graph: GraphArrays, outcome: Outcome, tolerance: float) -> Any:
     state, residual, iterations = outcome
-    return kind(graph, state, residual < tolerance, residual, iterations)
+    return kind(graph, state, (residual < tolerance) & ~jnp.isnan(graph.zero), residual, iterations)
 
 
 def _require_shapes(found: Any, wanted: Any) -> None:
@@ -59,7 +59,7 @@ class LoopyBP(Method):
     Attributes:
       iterations: the most rounds. A round moves news one part along.
       damping: the share of its old value that a log message keeps.
-      tolerance: stop once no log message m asks to change by this times 1 + |m|. 0 never stops.
+      tolerance: stop once no log message would move by this much, rounding aside; 0 never stops.
       mode: "sum" for marginals and log Z, or "max" for good labels.
     """
 

@@ -1,7 +1,8 @@
 """What `FactorGraph.infer` returns. Each is a pytree, and its diagnostics are per example."""
 
+import abc
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from structpred.inference.graph import belief_propagation, mean_field
 from structpred.inference.graph.factors import Factors, per_example, score
 from structpred.structures import graph_exact, graph_sums
 from structpred.structures.checks import compiled
-from structpred.structures.parts import GraphArrays
+from structpred.structures.graph_arrays import GraphArrays
 
 
 def _posterior(cls: type) -> Any:
@@ -24,6 +25,12 @@ def _posterior(cls: type) -> Any:
 class _Posterior:
     _graph: GraphArrays
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            hint = "; use marginals().argmax(-1), or LoopyBP(mode='max')" * (name == "argmax")
+            raise AttributeError(f"this method's posterior has no {name}{hint}")
+
     def __repr__(self) -> str:
         shown = [name for name in vars(self) if name[0] != "_" and name != "samples"]
         return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)}' for n in shown)})"
@@ -31,10 +38,12 @@ class _Posterior:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class _Iterated(_Posterior):
-    """Attributes:
-    converged: whether the residual fell below the tolerance.
-    residual: how far the last round was from a fixed point.
-    iterations: the number of rounds made.
+    """From a method that iterates.
+
+    Attributes:
+      converged: whether the residual fell below the tolerance.
+      residual: how far the last round was from a fixed point.
+      iterations: the number of rounds made.
     """
 
     _state: Any
@@ -43,11 +52,12 @@ class _Iterated(_Posterior):
     iterations: Array
 
 
-class _Marginals:
+class _Marginals(abc.ABC):
     _graph: GraphArrays
 
+    @abc.abstractmethod
     def _total(self) -> Partial:
-        raise NotImplementedError
+        """As `graph_sums` takes it."""
 
     def marginals(self) -> Array:
         """[..., V, L]: the estimate of p(y[v] = l), and 0 for absent variables."""
@@ -64,20 +74,22 @@ class _Normalized(_Marginals):
         return graph_sums.log_partition(self._total(), self._graph)
 
 
+class _Variational(_Normalized):
+    def entropy(self) -> Array:
+        """What the estimate of log Z has beyond the expected score."""
+        return graph_sums.entropy(self._total(), self._graph)
+
+
 def _each(function: Any, state: Any, factors: Factors) -> Array:
     return per_example(function, factors.unary.ndim - 2, factors, state)
 
 
 @_posterior
-class Beliefs(_Iterated, _Normalized):
-    """From sum-product `LoopyBP`. Its log Z and entropy are Bethe's."""
+class Beliefs(_Iterated, _Variational):
+    """From sum-product `LoopyBP`. Its log Z and entropy are Bethe's; the latter can be negative."""
 
     def _total(self) -> Partial:
         return Partial(_each, Partial(belief_propagation.bethe), self._state)
-
-    def entropy(self) -> Array:
-        """The Bethe entropy, which can be negative on a graph with cycles."""
-        return graph_sums.entropy(self._total(), self._graph)
 
 
 @_posterior
@@ -101,21 +113,11 @@ class MaxBeliefs(_Iterated):
 
 
 @_posterior
-class Factorized(_Iterated, _Normalized):
+class Factorized(_Iterated, _Variational):
     """From `MeanField`. Its log Z is a lower bound, converged or not."""
 
     def _total(self) -> Partial:
         return Partial(_each, Partial(mean_field.lower_bound), self._state)
-
-    @compiled
-    def marginals(self) -> Array:
-        """[..., V, L]: each variable's own distribution, and 0 for absent variables."""
-        return jnp.where(self._graph.cardinalities[..., None] != 0, self._state, 0)
-
-    @compiled
-    def entropy(self) -> Array:
-        """The sum of the variables' entropies."""
-        return -(self._state * numerics.finite_or_zero(numerics.log(self._state))).sum((-2, -1))
 
 
 @_posterior

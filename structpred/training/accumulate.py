@@ -16,6 +16,11 @@ from structpred.training.data import Batch, PyTree
 from structpred.training.objective import Loss, Scorer, fold, weighted_loss
 
 _MAX_THREADS = 16  # each holds a copy of the gradient
+_ONLY_WHEN_TRACED = (
+    "the loss needs exact inference in a graph or block with a cycle, as two edges between the "
+    "same variables are, and its variables come from the data or from jax.numpy. If all examples "
+    "share them, make them with NumPy; if not, use pseudolikelihood or approximate_likelihood"
+)
 
 
 class Total(NamedTuple):
@@ -24,7 +29,7 @@ class Total(NamedTuple):
     value: float
     gradient: PyTree
     blocks: int
-    culprit: str | None  # describes the first example whose loss is not finite
+    culprit: tuple[int, float] | None  # the first example whose loss is not finite, and that loss
 
 
 class Accumulator:
@@ -79,6 +84,27 @@ class Accumulator:
         value, culprit = _sum_losses(jax.device_get([seen[i] for i in range(len(seen))]))
         return Total(value, functools.reduce(_add, sums), len(seen), culprit)
 
+    def explain(
+        self, total: Total, params: PyTree, batches: Iterable[Batch], key: Array | None
+    ) -> str:
+        """Why a pass had a culprit. Its batch is run without `jit`, where the checks can speak."""
+        assert total.culprit is not None
+        example, loss = total.culprit
+        found = f"example {example} has loss {loss}: "
+        if not np.isnan(loss):
+            return found + "the model forbids its gold output, or allows no output at all"
+        gradient = total.gradient is not None  # the program that is already compiled
+        for batch in batches:
+            if self(params, [batch], key, gradient=gradient).culprit:
+                try:
+                    eager = self.block_loss(params, batch._replace(ids=None), key)[0]
+                except ValueError as error:
+                    return found + f"in its batch, {error}"
+                if not np.isnan(eager):
+                    return found + _ONLY_WHEN_TRACED
+                break
+        return found + "a score is NaN, or an approximate method found no allowed output"
+
     def _program(self, params: PyTree, batch: Batch, key: Array | None, gradient: bool) -> Any:
         """Compiled here and not in a thread, where the caller's JAX settings would not apply."""
 
@@ -115,7 +141,7 @@ def _usable_cores() -> int:
     return min(len(allowed) if allowed else os.cpu_count() or 1, _MAX_THREADS)
 
 
-def _sum_losses(blocks: list[tuple]) -> tuple[float, str | None]:
+def _sum_losses(blocks: list[tuple]) -> tuple[float, tuple[int, float] | None]:
     """In float64, since a float32 sum would hide the differences that a line search needs."""
     value, culprit, before = 0.0, None, 0
     for losses, weights, ids in blocks:
@@ -132,14 +158,6 @@ def _sum_losses(blocks: list[tuple]) -> tuple[float, str | None]:
         losses = np.where(weights > 0, losses, 0)
         broken = ~np.isfinite(losses)
         if broken.any():
-            culprit = culprit or _describe(ids[broken][0], losses[broken][0])
+            culprit = culprit or (int(ids[broken][0]), float(losses[broken][0]))
         value += np.nan if broken.any() else float((weights * losses).sum())
     return value, culprit
-
-
-def _describe(example: int, loss: float) -> str:
-    cause = "the model forbids its gold output, or allows no output at all"
-    if np.isnan(loss):
-        cause = "a score is NaN, or a label is out of range, or UNKNOWN where the loss refuses that"
-        cause += ", or a traced graph is malformed, or has a cycle and the loss is exact"
-    return f"example {example} has loss {loss}: {cause}"

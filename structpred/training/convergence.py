@@ -37,6 +37,11 @@ class StoppingRule:
         recent = self._recent
         return len(recent) > _WINDOW and max(recent) - min(recent) <= share * abs(recent[-1])
 
+    def negligible_gain(self, objective: float) -> float:
+        """The largest that does not dispute convergence."""
+        share = max(_NEGLIGIBLE, 30 * self._tolerance)
+        return max(share * abs(objective), 1e-5 * abs(self._start.value))
+
     def way_down(self, params: PyTree) -> PyTree | None:
         """None if this is an optimum. Else the sizes of the parameters that their slopes suggest.
 
@@ -48,9 +53,7 @@ class StoppingRule:
         problem = self._problem
         here = problem.full_pass(params, None)
         value = here.value + problem.penalty(params)
-        wanted = max(
-            max(_NEGLIGIBLE, 30 * self._tolerance) * abs(value), 1e-5 * abs(self._start.value)
-        )
+        wanted = self.negligible_gain(value)
         slopes = _slopes(params, here.gradient, problem.l1, problem.l2)
         sizes = _sizes(slopes, self._start.gradient)
         probe = _probe(params, slopes, sizes, problem.l1, wanted)

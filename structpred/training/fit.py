@@ -188,6 +188,6 @@ def _dev_measure(
     if callable(dev):
         return lambda params: float(dev(params))
     held_out = Dataset(dev)
-    if culprit := accumulate(start, held_out, None, gradient=False).culprit:
-        raise ValueError(f"dev {culprit}")
+    if (first := accumulate(start, held_out, None, gradient=False)).culprit:
+        raise ValueError(f"dev {accumulate.explain(first, start, held_out, None)}")
     return lambda params: accumulate(params, held_out, None, gradient=False).value

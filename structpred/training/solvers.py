@@ -32,6 +32,7 @@ class Iterate(NamedTuple):
 
 Iterates = Generator[Iterate, None, Status]
 _RESTARTS = 3
+_UNKEPT_PROMISE = 10  # times a negligible gain
 
 
 def iterate(
@@ -44,7 +45,7 @@ def iterate(
     """Yields the starting point and then each iteration; returns a status if it cannot go on."""
     solver = _quasi_newton if isinstance(state, QuasiNewtonState) else _epochs
     start = problem.full_pass(params, problem.key)
-    _require_finite(start)
+    _require_finite(start, problem, params)
     stepper = _Stepper(optax.with_extra_args_support(optimizer), problem)
     return solver(problem, stepper, StoppingRule(problem, start, tolerance), params, state, start)
 
@@ -93,9 +94,9 @@ def _is_chained(state: Any) -> bool:
     return any(type(node) is tuple and _find(node, L1State) for node in nodes)
 
 
-def _require_finite(start: Total) -> None:
+def _require_finite(start: Total, problem: Problem, params: PyTree) -> None:
     if start.culprit is not None:
-        raise ValueError(start.culprit)
+        raise ValueError(problem.accumulate.explain(start, params, problem.data, problem.key))
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(start.gradient)):
         raise ValueError(
             "the gradient at the starting parameters is not finite; "
@@ -164,17 +165,28 @@ def _quasi_newton(
             yield Iterate(params, objective, problem.key is None)
             is_flat = rule.is_flat(objective)
         if is_flat or state.optimal or state.failed:
-            # Next to the optimum, rounding in long examples hides the last gains from the search.
-            has_failed = state.failed and not rule.is_nearly_flat()
+            verdict = _verdict(rule, state)
             sizes = None if best is None else rule.way_down(best)
             if sizes is None:
-                return Status.LINE_SEARCH_FAILED if has_failed else Status.CONVERGED
+                return verdict
             if (restarts := restarts + 1) > _RESTARTS:
                 return Status.STALLED
             sizes = per_leaf(sizes, best)
             trial, state = best, step.optimizer.init(best)._replace(l1=state.l1, sizes=sizes)
         # The same key each time: a line search needs a fixed function.
         params, total = trial, problem.full_pass(trial, problem.key)
+
+
+def _verdict(rule: StoppingRule, state: QuasiNewtonState) -> Status:
+    """Why the search stands still, unless a rescaled step can still go down."""
+    promise, negligible = float(state.promise), rule.negligible_gain(float(state.value))
+    is_unkept = promise > _UNKEPT_PROMISE * negligible
+    if state.failed:
+        # Next to the optimum, rounding in long examples hides the last gains from the search.
+        is_near = promise <= negligible / 30 or (rule.is_nearly_flat() and not is_unkept)
+        return Status.CONVERGED if is_near and state.value < jnp.inf else Status.LINE_SEARCH_FAILED
+    # At a jump in the objective the steps shrink to nothing, while the curvature promises more.
+    return Status.STALLED if is_unkept and not state.optimal else Status.CONVERGED
 
 
 def _epochs(

@@ -28,7 +28,7 @@ def run(
     limit: int,
     tolerance: float,
 ) -> fixed_point.Outcome:
-    """The residual is the largest change that a log message asks for, over 1 + its size."""
+    """The residual is the largest change that a log message asks for, beyond rounding."""
     # Short rows of labels do not vectorise; the parts then go last.
     flipped = factors.unary.shape[1] <= messages.FEW_LABELS
     axis = 0 if flipped else 1
@@ -69,7 +69,7 @@ def run(
 
 
 def _change(old: Array, new: Array) -> Array:
-    gap = jnp.abs(new - old) / (1 + jnp.abs(new))
+    gap = jnp.abs(new - old) - 8 * jnp.finfo(new.dtype).eps * jnp.abs(new)
     return jnp.where(new == -jnp.inf, old != new, gap).max()
 
 

@@ -54,6 +54,8 @@ def totals(
         return numerics.settled(_with_plans(alone, plan, rank, *arguments))
     # With the examples as the last axis, each read of a shared plan moves a whole row.
     *batch, entries = (tables := _with_plans(given, plan, rank, *arguments)).shape
+    if not tables.size:
+        return tables.sum(-1)
     lanes = tables.reshape(-1) if math.prod(batch) == 1 else tables.reshape(-1, entries).T
     total = junction_tree.total_or_best(plan, lanes, maximize).reshape(batch)
     return numerics.settled(total)

@@ -7,6 +7,8 @@ from structpred.inference import numerics
 from structpred.inference.graph import fixed_point, neighbours
 from structpred.inference.graph.factors import HARD, Factors, Group
 
+_BROKEN = HARD * 1e-6  # a score below this has met what is forbidden
+
 
 def _expected(group: Group, marginals: Array, place: int) -> Array:
     """[F, Lj]: each part's expected score for each label at one place."""
@@ -29,7 +31,11 @@ def run(factors: Factors, start: Array, limit: int, tolerance: float) -> fixed_p
             for group in factors.groups:
                 for place in range(len(group.sizes)):
                     scores = group.add_to(scores, place, _expected(group, marginals, place))
-            return jnp.where(is_own[:, None], numerics.softmax(scores, 1), marginals)
+            # If every label breaks a constraint, sharing among them would only keep it so.
+            best = scores.max(1, keepdims=True)
+            gives_way = (best < _BROKEN) & (jnp.arange(len(scores.T)) != scores.argmax(1)[:, None])
+            fresh = numerics.softmax(jnp.where(gives_way, -jnp.inf, scores), 1)
+            return jnp.where(is_own[:, None], fresh, marginals)
 
         def update_if_used(colour: Array, marginals: Array) -> Array:
             is_unused = numerics.for_whole_batch(colour >= colouring.used)
@@ -54,5 +60,5 @@ def lower_bound(factors: Factors, marginals: Array) -> Array:
     for group in factors.softened().groups:
         terms = (_expected(group, marginals, 0) * group.incoming(marginals)[0]).sum(1)
         total += jnp.where(group.present, terms, 0).sum()
-    is_impossible = (total < 1e-9 * HARD) | (factors.unary == -jnp.inf).all(1).any()
+    is_impossible = (total < _BROKEN) | (factors.unary == -jnp.inf).all(1).any()
     return jnp.where(is_impossible, -jnp.inf, total)

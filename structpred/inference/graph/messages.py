@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from structpred.inference import numerics
+from structpred.inference.graph.factors import HARD
 
 FEW_LABELS = 4
 """Up to here, a row of labels is too short to vectorise or to gain from a matrix product."""
@@ -97,11 +98,15 @@ def send_in_log_space(
             shift = peak(joint, *summed)
             sent = numerics.log(over_labels(jnp.add, jnp.exp(joint - shift), *summed)) + shift
         sent = sent.squeeze(summed)
-        found.append(sent - peak(sent, 1 + parts_axis) if rescale else sent)
+        if rescale:
+            sent -= peak(sent, 1 + parts_axis)
+            # Round a cycle, a message can sink until it overflows and passes for a proof.
+            sent = jnp.where(sent == -jnp.inf, sent, jnp.maximum(sent, HARD))
+        found.append(sent)
     return found
 
 
-def log_part_totals(tables: Array, incoming: Sequence[Array], maximize: bool = False) -> Array:
+def log_part_totals(tables: Array, incoming: Sequence[Array]) -> Array:
     """[F]: the table plus all the incoming scores, summed over all settings."""
-    outgoing = send(sender(tables, maximize), incoming, maximize)[0]
-    return numerics.sum_or_max(outgoing + incoming[0], 1, maximize)[:, 0]
+    outgoing = send(sender(tables), incoming)[0]
+    return numerics.logsumexp(outgoing + incoming[0], 1)[:, 0]

@@ -9,7 +9,9 @@ from structpred.inference.graph import neighbours
 from structpred.inference.graph.factors import Factors, local_scores, score
 from structpred.inference.graph.fixed_point import Outcome
 
-_PENALTY = 3  # while annealing, a forbidden setting has weight (1 - beta) to this power
+# While annealing, a score further than this below its table's best, as of what is forbidden, sinks
+# only gradually. At once it would kill every sample that starts there.
+_GENTLE = 20
 
 
 def _draw(key: Array, scores: Array) -> Array:
@@ -67,32 +69,24 @@ def anneal(factors: Factors, key: Array, count: int, steps: int) -> tuple[Array,
     The samples start from the unary scores alone, and the other parts fade in over `steps` sweeps.
     """
     colouring, dtype = neighbours.colouring(factors), factors.unary.dtype
-    finite = [numerics.countable(group.tables) for group in factors.groups]
-    barred = [
-        (g.tables != table).astype(dtype) for g, table in zip(factors.groups, finite, strict=True)
-    ]
     joint = factors._replace(unary=jnp.zeros_like(factors.unary))
 
-    def total(tables: list[Array], y: Array) -> Array:
-        return score(joint.with_tables(tables), y.T)
-
-    def scales(step: Array | int) -> tuple[Array, Array]:
+    def tables_at(step: Array | int) -> list[Array]:
         beta = jnp.asarray(step / (steps + 1), dtype)
-        return beta, _PENALTY * jnp.log1p(-beta)
+        floor = 3 * jnp.log1p(-beta) - _GENTLE * beta
+        return [jnp.maximum(beta * group.tables, floor) for group in factors.softened().groups]
+
+    def gain(tables: list[Array], before: list[Array], y: Array) -> Array:
+        return score(joint.with_tables(list(map(jnp.subtract, tables, before))), y.T)
 
     def advance(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        y, log_weights = state
-        (old_beta, old_penalty), (beta, penalty) = scales(step - 1), scales(step)
-        log_weights += (beta - old_beta) * total(finite, y)
-        log_weights += (penalty - old_penalty) * total(barred, y)
-        tables = [beta * a + penalty * b for a, b in zip(finite, barred, strict=True)]
+        (y, log_weights), tables = state, tables_at(step)
+        log_weights += gain(tables, tables_at(step - 1), y)
         y = _resample(factors.with_tables(tables), colouring, jax.random.fold_in(key, step), y)
         return y, log_weights
 
-    y = _draw(
-        jax.random.fold_in(key, 0), jnp.broadcast_to(factors.unary, (count, *factors.unary.shape))
-    )
-    y, log_weights = lax.fori_loop(1, steps + 1, advance, (y, jnp.zeros(count, dtype)))
-    log_weights += (1 - scales(steps)[0]) * total(finite, y)
-    log_weights += numerics.logsumexp(factors.unary, 1).sum()
-    return y, jnp.where(total(barred, y) > 0, -jnp.inf, log_weights)
+    unary = jnp.broadcast_to(factors.unary, (count, *factors.unary.shape))
+    start = _draw(jax.random.fold_in(key, 0), unary), jnp.zeros(count, dtype)
+    y, log_weights = lax.fori_loop(1, steps + 1, advance, start)
+    log_weights += gain(factors.scores[1:], tables_at(steps), y)
+    return y, log_weights + numerics.logsumexp(factors.unary, 1).sum()

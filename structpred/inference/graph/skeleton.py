@@ -59,6 +59,11 @@ class Skeleton:
         return Skeleton((), sizes, is_held, scopes, self.shapes, self.labels)
 
     @functools.cached_property
+    def without_evidence(self) -> "Skeleton":
+        """With no variable held."""
+        return dataclasses.replace(self, is_held=np.zeros_like(self.is_held))
+
+    @functools.cached_property
     def is_forest(self) -> bool:
         """Whether no graph has a cycle. Two parts over the same two variables make one."""
         links = sum(int((each[..., 1:] >= 0).sum()) for each in self.scopes)
