@@ -9,9 +9,9 @@ from structpred.inference.graph import neighbours
 from structpred.inference.graph.factors import Factors, local_scores, score
 from structpred.inference.graph.fixed_point import Outcome
 
-# While annealing, a score further than this below its table's best, as of what is forbidden, sinks
-# only gradually. At once it would kill every sample that starts there.
-_GENTLE = 20
+# A score this far below its table's best is a mask. While annealing it sinks only gradually: at
+# its own rate it would kill every sample that starts there.
+_MASKED = -200
 
 
 def _draw(key: Array, scores: Array) -> Array:
@@ -73,8 +73,8 @@ def anneal(factors: Factors, key: Array, count: int, steps: int) -> tuple[Array,
 
     def tables_at(step: Array | int) -> list[Array]:
         beta = jnp.asarray(step / (steps + 1), dtype)
-        floor = 3 * jnp.log1p(-beta) - _GENTLE * beta
-        return [jnp.maximum(beta * group.tables, floor) for group in factors.softened().groups]
+        penalty = 3 * jnp.log1p(-beta)
+        return [jnp.where(each < _MASKED, penalty, beta * each) for each in factors.scores[1:]]
 
     def gain(tables: list[Array], before: list[Array], y: Array) -> Array:
         return score(joint.with_tables(list(map(jnp.subtract, tables, before))), y.T)
