@@ -10,7 +10,7 @@ import report
 from absl import app, flags
 
 HERE = Path(__file__).parent
-PARTS = ["l2", "l1", "objectives", "builtin"]
+PARTS = ["l2", "l1", "objectives", "second_order", "builtin"]
 DATA = flags.DEFINE_string("data", None, "The corpora; see docs/performance.md.", required=True)
 ONLY = flags.DEFINE_list("only", PARTS, "The parts to run.")
 
@@ -94,6 +94,9 @@ class Runs:
     def objectives(self) -> None:
         for name in "memm", "pseudolikelihood", "softmax_margin", "hinge", "perceptron", "hmm":
             self.ours(name, *self.chunking, f"--objective={name}")
+
+    def second_order(self) -> None:
+        self.ours("order 2", *self.chunking, "--order=2")
 
     def builtin(self) -> None:
         chunks = self.ours("built-in features", f"--train={self.train}")

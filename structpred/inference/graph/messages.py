@@ -15,6 +15,8 @@ from structpred.inference.graph.factors import HARD
 FEW_LABELS = 4
 """Up to here, a row of labels is too short to vectorise or to gain from a matrix product."""
 
+_UNROLLED = 32  # labels
+
 
 def over_labels(operation: Any, values: Array, *axes: int) -> Array:
     """Reduces by a ufunc, keeping the axes. Combining a few long rows is several times faster."""
@@ -90,7 +92,13 @@ def send_in_log_space(
     found = []
     for place, summed in enumerate(others):
         joint = sum(spread[:place] + spread[place + 1 :], tables)
-        if not parts_axis:
+        if not parts_axis and maximize and len(summed) == 1 and joint.shape[summed[0]] <= _UNROLLED:
+            # Taken a label at a time, the joint table is never stored.
+            rows = (
+                jnp.split(x, x.shape[summed[0]], summed[0]) for x in (tables, spread[1 - place])
+            )
+            sent = functools.reduce(jnp.maximum, map(jnp.add, *rows))
+        elif not parts_axis:
             sent = numerics.sum_or_max(joint, summed, maximize)
         elif maximize:
             sent = over_labels(jnp.maximum, joint, *summed)
