@@ -137,7 +137,9 @@ class LinearScorer:
     @property
     def scores_per_position(self) -> int:
         """For `sp.batching.block_positions`."""
-        return self.pair.width if self.has_pairs or self.order == 2 else self.num_labels
+        if self.order == 2:
+            return 2 * (self.num_labels + 1) ** 2  # each state, in two orders of its labels
+        return self.pair.width if self.has_pairs else self.num_labels
 
     def zeros(self) -> Params:
         """Parameters to start training from."""
