@@ -80,8 +80,8 @@ def approximate_likelihood(
     if estimates == "argmax":
         raise ValueError(f"{method} finds only good labels; a likelihood needs marginals")
     if estimates == "marginals":
-        gap = d.infer(method, key, y).log_partition_change() - numerics.finite_or_zero(d.score(y))
-        return lax.stop_gradient(pseudolikelihood(d, y)) + (gap - lax.stop_gradient(gap))  # type: ignore[arg-type]
+        gap = d.infer(method, key, y).log_partition_change() - numerics.only_gradient(d.score(y))
+        return lax.stop_gradient(pseudolikelihood(d, y)) + gap  # type: ignore[arg-type]
 
     def log_partition(d: Any) -> Array:
         return d.infer(method, key).log_partition()

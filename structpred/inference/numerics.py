@@ -22,6 +22,12 @@ def settled(totals: Array) -> Array:
     return jnp.where(totals == -jnp.inf, -jnp.inf, totals)
 
 
+def only_gradient(scores: Array) -> Array:
+    """0, with the derivatives of the scores that are not `-inf`."""
+    scores = finite_or_zero(scores)
+    return scores - lax.stop_gradient(scores)
+
+
 def countable(scores: Array) -> Array:
     """Scores to take the expectation of: 0 for `-inf`, and for stand-ins that would overflow."""
     return jnp.where(scores < -(float(jnp.finfo(scores.dtype).max) ** 0.5), 0, scores)

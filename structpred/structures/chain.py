@@ -9,7 +9,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from structpred.inference import chain_paths, chain_queries, chain_sums, numerics
@@ -273,8 +273,7 @@ class Chain:
         outputs = jax.vmap(functools.partial(_output, layout))(labels, terms)
         # The search's own totals are in order; scoring again only supplies the gradient.
         scores = jax.vmap(layout.total)(terms) + self._offset()
-        rescored = numerics.finite_or_zero(self._score(outputs))
-        scores += rescored - lax.stop_gradient(rescored)
+        scores += numerics.only_gradient(self._score(outputs))
         # An empty example has one output.
         return outputs, scores.at[1:].add(jnp.where(self.lengths == 0, -jnp.inf, 0))
 

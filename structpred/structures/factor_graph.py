@@ -44,12 +44,14 @@ class FactorGraph:
 
     def __init__(self, cardinalities: ArrayLike | Sequence[int], parts: Sequence[Parts]) -> None:
         self._arrays = GraphArrays.checked(cardinalities, parts)
-        self._inherited: Skeleton | None = None
 
     @classmethod
-    def _of(cls, arrays: GraphArrays, inherited: Skeleton | None) -> Self:
+    def _of(cls, arrays: GraphArrays, skeleton: Skeleton | None) -> Self:
+        """Without a skeleton, the graph derives its own when it needs one."""
         graph = object.__new__(cls)
-        graph._arrays, graph._inherited = arrays, inherited
+        graph._arrays = arrays
+        if skeleton:
+            graph._skeleton = skeleton
         return graph
 
     def tree_flatten(self) -> tuple[tuple[GraphArrays], Skeleton | None]:
@@ -60,9 +62,9 @@ class FactorGraph:
 
     @classmethod
     def tree_unflatten(cls, skeleton: Skeleton | None, children: tuple[GraphArrays]) -> Self:
-        graph = cls._of(children[0], None)
+        graph = cls._of(children[0], skeleton)
         # JAX also puts other things than arrays in the leaves.
-        if skeleton or not all(_is_array(leaf) for leaf in jax.tree.leaves(children)):
+        if not all(_is_array(leaf) for leaf in jax.tree.leaves(children)):
             graph._skeleton = skeleton
         return graph
 
@@ -232,7 +234,7 @@ class FactorGraph:
 
     @functools.cached_property
     def _skeleton(self) -> Skeleton | None:
-        return self._inherited or self._arrays.skeleton()
+        return self._arrays.skeleton()
 
     def _plan(self) -> junction_plan.Plan | None:
         if self._skeleton is not None:

@@ -124,8 +124,7 @@ def top_k(plan: Plan | None, graph: GraphArrays, k: int) -> tuple[Array, Array]:
     labels, scores = (jnp.moveaxis(each, graph.rank, 0) for each in found)
     outputs = as_output(graph, labels, scores > -jnp.inf)
     # The search's own totals are in order; scoring again only supplies the gradient.
-    rescored = numerics.finite_or_zero(score(graph, outputs))
-    return outputs, scores + graph.centered()[1] + (rescored - lax.stop_gradient(rescored))
+    return outputs, scores + graph.centered()[1] + numerics.only_gradient(score(graph, outputs))
 
 
 @functools.partial(jax.jit, static_argnames="shape")

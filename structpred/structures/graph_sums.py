@@ -34,8 +34,7 @@ def _gradient(function: Callable[..., Array], point: list[Array]) -> list[Array]
 def marginals(total: Total, graph: GraphArrays) -> Array:
     """[..., V, L]."""
     factors = graph.centered()[0].factors()
-    unary = jnp.broadcast_to(factors.unary, (*graph.batch_shape, *factors.unary.shape[-2:]))
-    (found,) = _gradient(lambda point: total(factors._replace(unary=point[0])), [unary])
+    (found,) = _gradient(lambda point: total(factors._replace(unary=point[0])), [factors.unary])
     return jnp.where(graph.cardinalities[..., None] != 0, found, 0)
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.tree_util import Partial
 
 from structpred.inference import numerics
@@ -32,7 +32,7 @@ class _Posterior:
             raise AttributeError(f"this method's posterior has no {name}{hint}")
 
     def __repr__(self) -> str:
-        shown = [name for name in vars(self) if name[0] != "_" and name != "samples"]
+        shown = [name for name in vars(self) if name[0] != "_"]
         return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)}' for n in shown)})"
 
 
@@ -135,8 +135,7 @@ def _reweighted(factors: Factors, particles: tuple[Array, Array]) -> Array:
     """The log mean weight, with the derivatives of importance sampling from these samples."""
     samples, log_weights = particles
     scores = score(factors, samples.reshape(-1, samples.shape[-1]).T)
-    scores = numerics.finite_or_zero(scores)
-    log_weights = log_weights.reshape(-1) + (scores - lax.stop_gradient(scores))
+    log_weights = log_weights.reshape(-1) + numerics.only_gradient(scores)
     return numerics.logsumexp(log_weights, 0)[0] - jnp.log(len(scores))
 
 
@@ -175,8 +174,7 @@ class GibbsChains(_Particles):
 
     def log_partition_change(self) -> Array:
         """0, with the gradient of log Z as the samples estimate it."""
-        total = numerics.finite_or_zero(graph_sums.log_partition(self._total(), self._graph))
-        return total - lax.stop_gradient(total)
+        return numerics.only_gradient(graph_sums.log_partition(self._total(), self._graph))
 
 
 @_posterior

@@ -15,7 +15,7 @@ HARD = -1e18
 
 
 class Group(NamedTuple):
-    """F parts over k variables each, k being 2 or more."""
+    """F parts over k variables each. In `Factors`, k is 2 or more."""
 
     variables: Array  # [F, k], in range even for a part that is not present
     tables: Array  # [F or 1, L1..Lk], free of padding's NaN
