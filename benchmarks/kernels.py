@@ -2,7 +2,6 @@
 
 import functools
 import os
-import statistics
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -129,12 +128,7 @@ def time_all(libraries: list[Queries], query: str, scores: tuple) -> list[float]
             else:
                 theirs, ours = (path_scores(labels, *scores) for labels in (found, wanted))
                 assert (theirs <= ours + 1e-2).all(), "a peer found a better path"
-    # In turns, so that a drift in the machine's speed reaches every library.
-    rounds = [
-        [report.milliseconds(queries[query][0]) if query in queries else 0 for queries in libraries]
-        for _ in range(5)
-    ]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    return report.in_turns([queries.get(query, [None])[0] for queries in libraries])
 
 
 def main(_: list[str]) -> None:

@@ -39,6 +39,12 @@ def milliseconds(function: Callable[[], Any]) -> float:
     return 1e3 * statistics.median(times)
 
 
+def in_turns(functions: list[Callable[[], Any] | None], rounds: int = 5) -> list[float]:
+    """Milliseconds, or 0 for None. In turns, so that a drift in the machine's speed reaches all."""
+    times = [[milliseconds(each) if each else 0 for each in functions] for _ in range(rounds)]
+    return [statistics.median(own) for own in zip(*times, strict=True)]
+
+
 def header(*columns: str) -> None:
     """Starts a Markdown table, after a line on the machine."""
     import jax

@@ -6,17 +6,23 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from structpred import features, io, losses, metrics, optim
+    from structpred import features, io, losses, metrics, optim, testing
+    from structpred.inference import semirings
     from structpred.io.model_file import load, save
     from structpred.structures import constraints, protocols
     from structpred.structures import graph_builders as graphs
     from structpred.structures.chain import Chain
     from structpred.structures.chain_layout import Packing
     from structpred.structures.checks import ABSENT, UNKNOWN
+    from structpred.structures.dependency_tree import DependencyTree
     from structpred.structures.factor_graph import FactorGraph
+    from structpred.structures.grammar import Grammar
     from structpred.structures.higher_order_chain import HigherOrderChain
     from structpred.structures.methods import ICM, AnnealedImportance, Gibbs, LoopyBP, MeanField
     from structpred.structures.parts import Parts
+    from structpred.structures.semi_markov import SemiMarkov
+    from structpred.structures.span_tree import SpanTree
+    from structpred.structures.structure import Structure
     from structpred.tasks.tagger import Tagger
     from structpred.training import batching
     from structpred.training.data import Batch
@@ -30,16 +36,21 @@ _HOMES = {
     "AnnealedImportance": "structures.methods:AnnealedImportance",
     "Batch": "training.data:Batch",
     "Chain": "structures.chain:Chain",
+    "DependencyTree": "structures.dependency_tree:DependencyTree",
     "FactorGraph": "structures.factor_graph:FactorGraph",
     "FitResult": "training.result:FitResult",
     "Gibbs": "structures.methods:Gibbs",
+    "Grammar": "structures.grammar:Grammar",
     "HigherOrderChain": "structures.higher_order_chain:HigherOrderChain",
     "ICM": "structures.methods:ICM",
     "LoopyBP": "structures.methods:LoopyBP",
     "MeanField": "structures.methods:MeanField",
     "Packing": "structures.chain_layout:Packing",
     "Parts": "structures.parts:Parts",
+    "SemiMarkov": "structures.semi_markov:SemiMarkov",
+    "SpanTree": "structures.span_tree:SpanTree",
     "Status": "training.result:Status",
+    "Structure": "structures.structure:Structure",
     "Tagger": "tasks.tagger:Tagger",
     "UNKNOWN": "structures.checks:UNKNOWN",
     "batching": "training.batching",
@@ -55,6 +66,8 @@ _HOMES = {
     "optim": "optim",
     "protocols": "structures.protocols",
     "save": "io.model_file:save",
+    "semirings": "inference.semirings",
+    "testing": "testing",
 }
 
 __all__ = list(_HOMES)

@@ -7,7 +7,7 @@ import structpred
 
 LAYERS = [
     *("inference", "structures", "losses", "optim", "features", "io", "metrics"),
-    *("training", "tasks", "cli", "__main__"),
+    *("training", "tasks", "testing", "cli", "__main__"),
 ]
 KNOWS_ONLY = {
     "optim": ("optim",),

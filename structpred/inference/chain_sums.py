@@ -44,15 +44,10 @@ class _Rescaled(NamedTuple):
     safe: Array  # the guard's verdict
 
 
-def _floor(like: Array) -> float:
-    """The least mass beside which everything lost to underflow is far below rounding error."""
-    return float(jnp.finfo(like.dtype).tiny) ** (2 / 3)
-
-
 def _rescaled_forward(trellis: Trellis) -> _Rescaled:
     """Always finite, as are its derivatives, so a result that the guard rejects does no harm."""
     unary, transition, first = trellis
-    floor = _floor(unary)
+    floor = numerics.underflow_floor(unary)
     # By column, so that a label that is merely hard to enter does not trip the guard.
     column_shift = numerics.peak(transition, 1)
     factors = jnp.exp(transition - column_shift)
@@ -90,7 +85,7 @@ def _is_safe(trellis: Trellis, incoming: Array, norm: Array) -> Array:
     entry dwarfs that, then by induction all are accurate, whatever scores come later.
     """
     unary, transition, first = trellis
-    floor = _floor(unary)
+    floor = numerics.underflow_floor(unary)
     needed = jnp.where(first, 0, floor / jnp.minimum(preceding(norm), 1))
     alive = preceding((incoming > 0) & (unary > -jnp.inf))
     small = incoming < needed
@@ -229,7 +224,7 @@ def log_row_sums(trellis: Trellis) -> Array:
     row_shift, shift = numerics.peak(tables, 3), numerics.peak(targets, 2)
     sums = from_sources(product(jnp.exp(tables - row_shift), jnp.exp(targets - shift)))
     shift = from_sources(row_shift[:, :, :, 0] + shift)
-    small = ~first & (sums < _floor(unary))
+    small = ~first & (sums < numerics.underflow_floor(unary))
 
     @jax.checkpoint
     def exact_step(_: None, table: Array, targets: Array) -> tuple[None, Array]:

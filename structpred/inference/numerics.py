@@ -1,5 +1,6 @@
 """Arithmetic on log scores that keeps `-inf` exact and every derivative free of NaN."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -90,6 +91,21 @@ def log_share(part: Array, whole: Array) -> Array:
     """`part - whole` for a part of a log total: never above 0, and `-inf` if the part is."""
     share = -at_least_zero(finite_or_zero(whole) - part)
     return jnp.where((part == -jnp.inf) & ~jnp.isnan(whole), -jnp.inf, share)
+
+
+def underflow_floor(like: Array) -> float:
+    """The least mass beside which everything lost to underflow is far below rounding error."""
+    return float(jnp.finfo(like.dtype).tiny) ** (2 / 3)
+
+
+def mild_limit(like: Array) -> float:
+    """The size up to which a score's weight can be squared, as second derivatives do."""
+    return -0.45 * math.log(jnp.finfo(like.dtype).tiny)
+
+
+def is_mild(table: Array) -> Array:
+    """Whether products with exp(table) are accurate: their largest term dwarfs any underflow."""
+    return for_whole_batch(jnp.abs(lax.stop_gradient(table)).max() < mild_limit(table))
 
 
 @jax.custom_batching.custom_vmap

@@ -76,18 +76,7 @@ class Chain:
         self._set_mask(lengths, mask)
 
     def _as_tables(self, tables: Any, name: str, order: int = 1) -> Array:
-        *batch, positions, labels = self.unary.shape
-        one = (labels,) * (order + 1)
-        full = (*batch, max(positions - order, 0), *one)
-        if tables.shape == one:
-            return jnp.reshape(tables, (1,) * (len(batch) + 1) + one)
-        if tables.ndim != len(full):
-            raise ValueError(
-                f"{name} must have shape {one}, or broadcast to {full} with as many "
-                f"axes, for unary {self.unary.shape}; it has {tables.shape}"
-            )
-        checks.require_broadcast(name, tables.shape, full)
-        return jnp.broadcast_to(tables, (*tables.shape[: len(batch) + 1], *one))
+        return checks.as_tables(tables, name, self.unary.shape, order)
 
     def _as_edge(self, scores: Array, name: str) -> Array:
         full = (*self.unary.shape[:-2], self.num_labels)

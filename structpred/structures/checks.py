@@ -72,7 +72,25 @@ def as_shape(shape: int | tuple[int, ...]) -> tuple[int, ...]:
     return tuple(np.atleast_1d(np.asarray(shape, int)).tolist())
 
 
-def refuse_labels(y: Any, counts: Any, also: int | None, whole_rows: bool = True) -> None:
+def as_tables(tables: Any, name: str, shape: tuple[int, ...], order: int) -> Array:
+    """Scores of `order + 1` neighbouring labels, at full rank, for labels of shape [..., T, L]."""
+    *batch, positions, labels = shape
+    one = (labels,) * (order + 1)
+    full = (*batch, max(positions - order, 0), *one)
+    if tables.shape == one:
+        return jnp.reshape(tables, (1,) * (len(batch) + 1) + one)
+    if tables.ndim != len(full):
+        raise ValueError(
+            f"{name} must have shape {one}, or broadcast to {full} with as many axes; "
+            f"it has {tables.shape}"
+        )
+    require_broadcast(name, tables.shape, full)
+    return jnp.broadcast_to(tables, (*tables.shape[: len(batch) + 1], *one))
+
+
+def refuse_labels(
+    y: Any, counts: Any, also: int | None, whole_rows: bool = True, name: str = "label"
+) -> None:
     """Raises for the first label out of range, unless the values are traced.
 
     Args:
@@ -80,6 +98,7 @@ def refuse_labels(y: Any, counts: Any, also: int | None, whole_rows: bool = True
       counts: [..., V]: how many labels each variable has; 0 if it is padding.
       also: a special label that is legal.
       whole_rows: `ABSENT`, if legal, is so only for all of a row.
+      name: what the message calls a label.
     """
     if is_traced(y, counts):
         return
@@ -94,10 +113,10 @@ def refuse_labels(y: Any, counts: Any, also: int | None, whole_rows: bool = True
     label, count = (np.broadcast_to(values, wrong.shape)[*index] for values in (y, counts))
     if label == UNKNOWN:
         raise ValueError(
-            f"the label at {index} is UNKNOWN, which this query cannot sum over; "
+            f"the {name} at {index} is UNKNOWN, which this query cannot sum over; "
             "use `given` or `losses.conditional_likelihood`"
         )
-    raise ValueError(f"label {label} at {index} is outside 0..{count - 1}")
+    raise ValueError(f"{name} {label} at {index} is outside 0..{count - 1}")
 
 
 def as_cost_table(cost: ArrayLike, labels: int, dtype: Any) -> Array:

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from structpred.inference import numerics
+from structpred.inference import decisions, numerics
 from structpred.inference.graph import forest, junction_tree
-from structpred.inference.graph.factors import Factors, held_to, per_example
+from structpred.inference.graph.factors import Factors, per_example
 from structpred.inference.graph.junction_plan import Plan
 
 
@@ -62,27 +61,10 @@ def totals(
 
 
 def top_k(sweep: forest.Sweep, unary: Array, k: int) -> tuple[Array, Array]:
-    """The k best labellings and their scores, from one sweep of maxima (Lawler, 1972).
+    """The k best labellings and their scores, from one sweep of maxima."""
 
-    Any other output first departs from one already found at some variable. The best to do so
-    loses just what that label loses there, which the trace of the found one has shown.
-    """
-    count, labels = unary.shape
-    depth = jnp.zeros(count, jnp.int32).at[sweep.order].set(jnp.arange(count, dtype=jnp.int32))
+    def trace(bias: Array) -> tuple[Array, Array, Array]:
+        y, scores = sweep.trace(bias)
+        return y, scores, y
 
-    def find(state: tuple, number: Array) -> tuple[tuple, Array]:
-        held, total, outputs, rivals = state
-        y, scores = sweep.trace(held_to(held, unary))
-        loss = jnp.take_along_axis(scores, y[:, None], 1) - scores
-        is_open = (held[:, None] < 0) & (jnp.arange(labels) != y[:, None]) & (total > -jnp.inf)
-        rivals = rivals.at[number].set(jnp.where(is_open, total - loss, -jnp.inf))
-        outputs = outputs.at[number].set(y)
-        best = source, variable, label = jnp.unravel_index(jnp.argmax(rivals), rivals.shape)
-        held = jnp.where(depth < depth[variable], outputs[source], -1)
-        held = held.at[variable].set(label.astype(held.dtype))
-        return (held, rivals[best], outputs, rivals.at[best].set(-jnp.inf)), total
-
-    outputs = jnp.full((k, count), -1, jnp.int32)
-    rivals = jnp.full((k, count, labels), -jnp.inf, unary.dtype)
-    state, scores = lax.scan(find, (outputs[0], sweep.total, outputs, rivals), jnp.arange(k))
-    return state[2], scores
+    return decisions.top_k(trace, sweep.total, sweep.order, unary.shape[1], k)

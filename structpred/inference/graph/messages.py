@@ -1,7 +1,6 @@
 """What a part tells each of its variables, given what the others tell it."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -42,14 +41,11 @@ class Sender(NamedTuple):
 
 
 def sender(tables: Array, maximize: bool = False) -> Sender:
-    """A product is accurate if no weight is extreme: then its largest term dwarfs any underflow."""
+    """With weights, where matrix products could pay."""
     if maximize or tables.ndim != 3 or max(tables.shape[1:]) <= FEW_LABELS:
         return Sender(tables, None, None)
-    # Second derivatives divide by the square of a weight.
-    limit = -0.45 * math.log(jnp.finfo(tables.dtype).tiny)
-    is_mild = jnp.abs(lax.stop_gradient(tables)).max() < limit
-    weights = jnp.exp(jnp.clip(tables, -limit, limit))
-    return Sender(tables, weights, numerics.for_whole_batch(is_mild))
+    limit = numerics.mild_limit(tables)
+    return Sender(tables, jnp.exp(jnp.clip(tables, -limit, limit)), numerics.is_mild(tables))
 
 
 def send(

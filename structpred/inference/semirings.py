@@ -1,0 +1,117 @@
+"""The ways to combine log scores. One recursion written with them answers every query.
+
+Values are plain arrays. `times` joins the parts of one output; `plus` and `sum` join alternatives.
+
+>>> scores = jnp.log(jnp.array([1.0, 3.0]))
+>>> round(float(jnp.exp(LOG.sum(scores))), 3), round(float(jnp.exp(MAX.sum(scores))), 3)
+(4.0, 3.0)
+"""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from structpred.inference import numerics
+
+__all__ = ["LOG", "MAX", "Semiring"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Semiring:
+    """`LOG` or `MAX`. Both keep `-inf` exact, and their derivatives free of NaN."""
+
+    maximize: bool
+
+    zero = -float("inf")
+    """The value of no alternatives."""
+
+    one = 0.0
+    """The value of no parts."""
+
+    def times(self, *values: ArrayLike) -> Array:
+        """Elementwise, with broadcasting."""
+        return jnp.asarray(functools.reduce(jnp.add, values))
+
+    def plus(self, *values: ArrayLike) -> Array:
+        """Elementwise, with broadcasting."""
+        terms = jnp.broadcast_arrays(*values)
+        if self.maximize:
+            return functools.reduce(_larger, terms)
+        shift = numerics.finite_or_zero(jax.lax.stop_gradient(functools.reduce(jnp.maximum, terms)))
+        return numerics.log(functools.reduce(jnp.add, (jnp.exp(x - shift) for x in terms))) + shift
+
+    def sum(self, values: ArrayLike, axis: numerics.Axes = -1) -> Array:
+        """`plus` along one or more axes, which are removed."""
+        values = jnp.asarray(values)
+        axes = [axis] if isinstance(axis, int) else axis
+        for each in sorted((each + values.ndim * (each < 0) for each in axes), reverse=True):
+            if not values.shape[each]:
+                values = values.sum(each) + self.zero
+            elif self.maximize:
+                values = _largest(values, each)
+            else:
+                values = numerics.logsumexp(values, each).squeeze(each)
+        return values
+
+
+LOG = Semiring(maximize=False)
+"""Sums exp(score). The result is log Z, and its gradient the marginals."""
+
+MAX = Semiring(maximize=True)
+"""Takes the best score. The gradient marks the parts of one best output, even among ties."""
+
+
+@jax.custom_jvp
+def _larger(first: Array, second: Array) -> Array:
+    return jnp.maximum(first, second)
+
+
+@_larger.defjvp
+def _larger_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    return _larger(*primals), jnp.where(primals[0] >= primals[1], *tangents)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _largest(values: Array, axis: int) -> Array:
+    return values.max(axis)
+
+
+@_largest.defjvp
+def _largest_jvp(axis: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    first = jnp.argmax(primals[0], axis, keepdims=True)
+    return _largest(primals[0], axis), jnp.take_along_axis(tangents[0], first, axis).squeeze(axis)
+
+
+def sum_labels(semiring: Semiring, scores: Array, real: Array) -> tuple[Array, Array]:
+    """The sum over the last axis as a constant peak and a small rest, which loses no digits.
+
+    Where `real` is false they are `-inf` and 0, whatever the scores hold.
+    """
+    peak = jnp.where(real, jax.lax.stop_gradient(scores).max(-1), -jnp.inf)
+    return peak, _rest(semiring, scores, peak)
+
+
+def _below(scores: Array, peak: Array) -> Array:
+    dead = (peak == -jnp.inf)[..., None]
+    return jnp.where(dead, 0, scores - numerics.finite_or_zero(peak)[..., None])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _rest(semiring: Semiring, scores: Array, peak: Array) -> Array:
+    """Masks after reducing, and so never stores a second table of the scores' size."""
+    if semiring.maximize:
+        return jnp.zeros_like(peak)
+    return jnp.where(peak == -jnp.inf, 0, jnp.log(jnp.exp(scores - peak[..., None]).sum(-1)))
+
+
+@_rest.defjvp
+def _rest_jvp(semiring: Semiring, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (scores, peak), rest = primals, _rest(semiring, *primals)
+    tangent = jnp.where((peak == -jnp.inf)[..., None], 0, tangents[0])
+    if semiring.maximize:
+        return rest, _largest_jvp(-1, (scores,), (tangent,))[1]
+    return rest, (jnp.exp(_below(scores, peak) - rest[..., None]) * tangent).sum(-1)

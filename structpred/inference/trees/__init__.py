@@ -1,0 +1,1 @@
+"""Sums and maxima over constituency and dependency trees."""

@@ -1,0 +1,84 @@
+"""The best non-projective tree (Chu and Liu, 1965; Edmonds, 1967).
+
+Every group of words, at first each word alone, takes its best head outside itself. A round merges
+one cycle of groups in each example, and when none is left the rounds are undone. For a single
+root, the root is only ever a last resort, which finds the best tree with the fewest arcs from it.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+class _Groups(NamedTuple):
+    """For each word, [B, T+1]: its group, named by a member, and the arc that enters the group."""
+
+    name: Array
+    dependent: Array
+    head: Array
+
+
+def _take(values: Array, places: Array) -> Array:
+    """Along the second axis of [B, T+1] values, by one flat index, which is faster."""
+    flat = places + values.shape[1] * jnp.arange(len(values), dtype=jnp.int32)[:, None]
+    return values.ravel().at[flat].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _first_cycle(groups: _Groups) -> Array:
+    """[B, T+1]: the words of one cycle of groups, if there is any."""
+
+    def double(_: int, walk: tuple[Array, Array]) -> tuple[Array, Array]:
+        ahead, least = walk
+        return _take(ahead, ahead), jnp.minimum(least, _take(least, ahead))
+
+    # A long enough walk ends on a cycle or at the root, and a walk from a cycle sees all of it.
+    lanes, size = groups.name.shape
+    walk = _take(groups.name, groups.head), groups.name
+    ahead, least = lax.fori_loop(0, size.bit_length(), double, walk)
+    cycle = _take(least, ahead)
+    ends = jnp.where(cycle == cycle.max(1, keepdims=True), ahead, 0)
+    is_end = jnp.zeros((lanes, size), bool).at[jnp.arange(lanes)[:, None], ends].set(True)
+    return _take(is_end, groups.name) & (groups.name > 0)
+
+
+def best_heads(arcs: Array, single_root: bool) -> Array:
+    """[B, T], from [B, head, dependent] scores. Arbitrary if no tree is allowed."""
+    lanes, size, _ = arcs.shape
+    words, by_dependent = jnp.arange(size, dtype=jnp.int32), arcs.mT
+
+    def choose(scores: Array) -> tuple[Array, Array]:
+        """The best head on the last axis, or the root if none is allowed; and its score."""
+        rivals = scores[..., 1:] if single_root else scores
+        best = rivals.max(-1)
+        head = jnp.where(best > -jnp.inf, rivals.argmax(-1) + single_root, 0).astype(jnp.int32)
+        return head, jnp.where(head > 0, best, scores[..., 0])
+
+    def merge(state: tuple) -> tuple:
+        number, groups, paid, members, history = state
+        history = history.at[number].set(jnp.stack(groups))
+        # What a member gains by a head outside, over the arc that enters its group now.
+        handicap = jnp.where(members, -paid, -jnp.inf)
+        head, gain = choose(
+            jnp.where(members, -jnp.inf, (by_dependent + handicap[..., None]).max(1))
+        )
+        name = jnp.where(members, words, 0).max(1)
+        dependent = (arcs[jnp.arange(lanes), head] + handicap).argmax(1).astype(jnp.int32)
+        # With no way in, a member takes a forbidden arc, so that the score shows it.
+        merged = name[:, None], jnp.where(gain > -jnp.inf, dependent, name)[:, None], head[:, None]
+        groups = _Groups(*(jnp.where(members, *pair) for pair in zip(merged, groups, strict=True)))
+        paid += jnp.where(members, gain[:, None], 0)
+        return number + 1, groups, paid, _first_cycle(groups), history
+
+    def undo(back: Array, entered: _Groups) -> _Groups:
+        before = _Groups(*history[rounds - 1 - back])
+        is_entered_here = _take(before.name, entered.dependent) == before.name
+        pairs = zip(entered, before, strict=True)
+        return _Groups(*(jnp.where(is_entered_here, *pair) for pair in pairs))
+
+    heads, paid = choose(by_dependent)
+    alone = jnp.broadcast_to(words, heads.shape)
+    groups, history = _Groups(alone, alone, heads), jnp.zeros((size, 3, lanes, size), jnp.int32)
+    state = 0, groups, paid, _first_cycle(groups), history
+    rounds, groups, *_, history = lax.while_loop(lambda state: state[3].any(), merge, state)
+    return lax.fori_loop(0, rounds, undo, groups).head[:, 1:]

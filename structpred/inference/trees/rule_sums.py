@@ -1,0 +1,80 @@
+"""Applies binary rules: for each parent, the sum over splits and pairs of children.
+
+Sums are two matrix products of rescaled weights. If underflow could have reached one of them, that
+call is done again in log space.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from structpred.inference import numerics
+from structpred.inference.semirings import LOG, Semiring
+
+_CHUNK = 2**18  # terms that are formed at once
+
+
+def apply_rules(semiring: Semiring, left: Array, right: Array, rules: Array) -> Array:
+    """[I, B, A], from children [K, I, B, X] and [K, I, B, Y] and rules [B, A, X, Y]."""
+    if semiring.maximize:
+        return _term_by_term(semiring, left, right, rules)
+    left_peak, right_peak = (lax.stop_gradient(x).max(-1, keepdims=True) for x in (left, right))
+    rule_peak = lax.stop_gradient(rules).max((2, 3))
+    peak = (left_peak + right_peak).max(0)
+    weight = left_peak + right_peak - numerics.finite_or_zero(peak)
+    sums = _products(
+        jnp.exp(left - numerics.finite_or_zero(left_peak) + weight),
+        jnp.exp(right - numerics.finite_or_zero(right_peak)),
+        jnp.exp(rules - numerics.finite_or_zero(rule_peak)[..., None, None]),
+    )
+    shift = peak + rule_peak
+    small = (sums < numerics.underflow_floor(sums)) & (shift > -jnp.inf)
+
+    def only_true_zeros() -> Array:
+        allowed = ((x > -jnp.inf).astype(x.dtype) for x in (left, right, rules))
+        return ~jnp.any(small & (_products(*allowed) > 0))
+
+    none_small = numerics.for_whole_batch(~small.any())
+    safe = numerics.for_whole_batch(lax.cond(none_small, lambda: jnp.array(True), only_true_zeros))
+    # Which operands are at hand here decides what the way back stores.
+    exact = jax.checkpoint(lambda *operands: _term_by_term(LOG, *operands))
+    return lax.cond(
+        safe,
+        lambda: numerics.log(sums) + numerics.finite_or_zero(shift),
+        lambda: exact(left, right, rules),
+    )
+
+
+def _products(left: Array, right: Array, rules: Array) -> Array:
+    pairs = jnp.einsum("kibx,kiby->bixy", left, right, precision="highest")
+    return jnp.einsum("bixy,baxy->iba", pairs, rules, precision="highest")
+
+
+def _term_by_term(semiring: Semiring, left: Array, right: Array, rules: Array) -> Array:
+    lanes, parents, *children = rules.shape
+    pairs = _contract(semiring, left[..., None], right[..., None, :])
+    pairs = jnp.moveaxis(pairs.reshape(*pairs.shape[:2], math.prod(children)), 2, 0)
+    rules = jnp.moveaxis(rules.reshape(lanes, parents, math.prod(children)), 2, 0)
+    return _contract(semiring, pairs[..., None], rules[:, None])
+
+
+def _contract(semiring: Semiring, first: Array, second: Array) -> Array:
+    """The sum over the first axis of a broadcast product, in bounded memory."""
+    count, *shape = jnp.broadcast_shapes(first.shape, second.shape)
+    steps = -(-count // max(1, _CHUNK // max(1, math.prod(shape))))
+    if steps == 1:
+        return semiring.sum(first + second, 0)
+
+    def chunks(array: Array) -> Array:
+        padding = [(0, -count % steps)] + [(0, 0)] * len(shape)
+        array = jnp.pad(array, padding, constant_values=-jnp.inf)
+        return array.reshape(steps, -1, *array.shape[1:])
+
+    @jax.checkpoint
+    def step(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
+        return semiring.plus(total, semiring.sum(chunk[0] + chunk[1], 0)), None
+
+    nothing = jnp.full(shape, -jnp.inf, first.dtype)
+    return lax.scan(step, nothing, (chunks(first), chunks(second)))[0]

@@ -1,0 +1,155 @@
+"""A weighted context-free grammar in binary form."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from structpred.inference import decisions, numerics
+from structpred.inference.semirings import Semiring
+from structpred.inference.trees import grammar
+from structpred.structures import checks
+from structpred.structures.bracketing import Bracketing, widest
+from structpred.structures.checks import ABSENT, compiled
+from structpred.structures.structure import as_scores, keep_allowed, pick
+
+
+class Grammar(Bracketing):
+    """A distribution over the derivations of a sentence.
+
+    The S symbols are N nonterminals, which cover two words or more, and then P preterminals, which
+    cover one. An output [..., T, T] has the symbol of each span, so N + p on the diagonal. If the
+    scores are log probabilities, this is a PCFG and log Z is the log probability of the sentence.
+
+    Args:
+      words: [..., T, P]: the score of each preterminal at each word.
+      rules: [N, S, S] or [..., N, S, S]: parent, left child, right child.
+      root: [N] or [..., N], for the top symbol; with S entries instead, a lone word is a sentence
+        too. By default every symbol may be the top, at score 0.
+      lengths: [...] integers.
+      spans: [..., T, T, N] (broadcastable): first word, last word, nonterminal.
+
+    >>> d = Grammar(jnp.zeros((4, 1)), jnp.zeros((1, 2, 2)))
+    >>> round(float(jnp.exp(d.log_partition())))
+    5
+    """
+
+    def __init__(
+        self,
+        words: ArrayLike,
+        rules: ArrayLike,
+        root: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
+        spans: ArrayLike | None = None,
+    ) -> None:
+        tags, table, top, phrases = as_scores((words, rules, root, spans))
+        if tags.ndim < 2 or table.ndim < 3 or not tags.shape[-1] or not table.shape[-3]:
+            raise ValueError(
+                "words must be [..., T, P] and rules [..., N, N + P, N + P], with P and N above 0, "
+                f"not {tags.shape} and {table.shape}"
+            )
+        batch, size, count = tags.shape[:-2], tags.shape[-2], table.shape[-3]
+        symbols, square = count + tags.shape[-1], (*batch, size, size, count)
+        self._set_lengths(lengths, batch, size)
+        table = self._shared_or_own(table, "rules", (count, symbols, symbols))
+        if top is None:
+            top = jnp.zeros(symbols, tags.dtype)
+        elif top.shape[-1:] != (symbols,):
+            top = self._shared_or_own(top, "root", (count,))
+            top = jnp.pad(
+                top, [(0, 0)] * len(batch) + [(0, symbols - count)], constant_values=-jnp.inf
+            )
+        phrases = jnp.zeros((), tags.dtype) if phrases is None else phrases
+        checks.require_broadcast("spans", phrases.shape, square)
+        is_word = jnp.eye(size, dtype=bool)[..., None]
+        sides = (
+            jnp.where(is_word, -jnp.inf, jnp.broadcast_to(phrases, square)),
+            jnp.where(is_word, tags[..., None, :], -jnp.inf),
+        )
+        self.scores = (
+            jnp.concatenate(sides, -1),
+            table,
+            self._shared_or_own(top, "root", (symbols,)),
+        )
+
+    def score(self, y: ArrayLike) -> Array:
+        """The score of [..., T, T] symbols; `-inf` unless they form a derivation."""
+        return self._score(self.cell_scores(y).sum((-2, -1)), jnp.asarray(y).astype(jnp.int32))
+
+    @compiled
+    def part_marginals(self) -> Array:
+        """[..., N, S, S]: how often each rule is expected to be used in each example."""
+        return self._own_counts(1, self.scores[1].shape[-3:])
+
+    @compiled
+    def inside(self) -> Array:
+        """[..., T, T, S]: the log sum over a symbol's derivations of a span, its score included.
+
+        `inside() + outside() - log Z` is the log of `marginals()`. Padding is `-inf`.
+        """
+        return self._unflat(grammar.inside(self._flat()._problem()))
+
+    @compiled
+    def outside(self) -> Array:
+        """[..., T, T, S]: the log sum over the rest of the derivation."""
+        around = self._unflat(grammar.outside(self._flat()._problem()))
+        return jnp.where(self.mask[..., None], around, -jnp.inf)
+
+    def constrain(
+        self, allowed: ArrayLike | None = None, *, rules: ArrayLike | None = None
+    ) -> Self:
+        """Forbids whatever is false: `allowed` is shaped like `marginals()`, `rules` like those."""
+        grammar = self if allowed is None else super().constrain(allowed)
+        if rules is None:
+            return grammar
+        shape = self.scores[1].shape[-3:]
+        keep = self._shared_or_own(checks.as_array(rules), "rules", shape)  # type: ignore[arg-type]
+        table = jnp.broadcast_to(
+            self.scores[1], jnp.broadcast_shapes(keep.shape, self.scores[1].shape)
+        )
+        return grammar._with_scores(1, keep_allowed(table, keep, "rules"))
+
+    @compiled
+    def centered(self) -> Self:
+        """The same distribution, with typical scores moved to 0 to preserve precision."""
+        return self._centered()[0]
+
+    def _centered(self) -> tuple[Self, Array]:
+        table, rules, root = self.scores
+        peaks = jnp.where(self.mask, lax.stop_gradient(table).max(-1), -jnp.inf)
+        shifts, offset = self._span_shifts(peaks)
+        rule_peak, root_peak = numerics.peak(rules, (-3, -2, -1)), numerics.peak(root, -1)
+        offset += jnp.maximum(self.lengths - 1, 0) * rule_peak[..., 0, 0, 0]
+        scores = table - shifts[..., None], rules - rule_peak, root - root_peak
+        return self._replace(scores=scores), offset + (self.lengths > 0) * root_peak[..., 0]
+
+    @compiled
+    def _score(self, on_spans: Array, y: Array) -> Array:
+        _, rules, root = self.scores
+        used, (count, symbols, _) = self.mask & (y != ABSENT), rules.shape[-3:]
+        size, position = self._size, jnp.arange(self._size)
+        cells = jnp.broadcast_to(y, used.shape).reshape(*used.shape[:-2], 1, size * size)
+        # Each gap between words is the split of one node, whose children are the widest beside it.
+        firsts, lasts = widest(used)
+        first, gap, last = firsts[..., :-1], position[:-1], lasts[..., 1:]
+        spans = (first, last), (first, gap), (gap + 1, last)
+        parent, left, right = (pick(cells, i * size + j) for i, j in spans)
+        flat = rules.reshape(*rules.shape[:-3], 1, count * symbols**2)
+        on_rules = pick(flat, (parent * symbols + left) * symbols + right)
+        total = on_spans + jnp.where(gap + 1 < self.lengths[..., None], on_rules, 0).sum(-1)
+        top = pick(root, pick(cells[..., 0, :], self.lengths - 1))
+        return self._legal_score(total + jnp.where(self.lengths > 0, top, 0), self._is_tree(y))
+
+    def _problem(self) -> grammar.Scores:
+        table, *shared = self.scores
+        own = (jnp.broadcast_to(each, (len(table), *each.shape[1:])) for each in shared)
+        return grammar.Scores(jnp.where(self.mask[..., None], table, -jnp.inf), *own, self.lengths)
+
+    def _totals(self, semiring: Semiring) -> Array:
+        centered, offset = self._centered()
+        return grammar.total(semiring, centered._problem()) + offset
+
+    def _derivation(self, semiring: Semiring) -> tuple[decisions.Derivation, Array]:
+        centered, offset = self._centered()
+        return grammar.derivation(semiring, centered._problem()), offset

@@ -1,0 +1,89 @@
+"""Binary trees in which each span has a label and a score of its own."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from structpred.inference import decisions, numerics
+from structpred.inference.semirings import LOG, MAX, Semiring, sum_labels
+from structpred.inference.trees import cky
+from structpred.structures.bracketing import Bracketing
+from structpred.structures.checks import compiled
+from structpred.structures.structure import as_scores
+
+
+class SpanTree(Bracketing):
+    """A distribution over labelled binary trees; the score is the sum over the 2n - 1 spans.
+
+    Args:
+      spans: [..., T, T, L]: first word, last word (inclusive), label. `-inf` forbids. Entries
+        below the diagonal or past the length are skipped, whatever they hold.
+      lengths: [...] integers.
+
+    >>> d = SpanTree(jnp.zeros((3, 3, 1)).at[0, 1].set(1.0))
+    >>> d.argmax().tolist()
+    [[0, 0, 0], [-2, 0, -2], [-2, -2, 0]]
+    """
+
+    def __init__(self, spans: ArrayLike, lengths: ArrayLike | None = None) -> None:
+        self.scores = as_scores(jnp.asarray(spans))
+        shape = self.scores.shape
+        if len(shape) < 3 or shape[-3] != shape[-2] or not shape[-1]:
+            raise ValueError(f"spans must be [..., T, T, L] with L > 0, not {shape}")
+        self._set_lengths(lengths, shape[:-3], shape[-2])
+
+    @property
+    def spans(self) -> Array:
+        """[..., T, T, L]."""
+        return self.scores
+
+    def score(self, y: ArrayLike) -> Array:
+        """The score of [..., T, T] labels; `-inf` unless their spans form a binary tree."""
+        return self._legal_score(self.cell_scores(y).sum((-2, -1)), self._is_tree(jnp.asarray(y)))
+
+    def part_marginals(self) -> Array:
+        """The same as `marginals`: a labelled span is the only kind of part."""
+        return self.marginals()
+
+    @compiled
+    def inside(self) -> Array:
+        """[..., T, T, L]: the log sum over the subtrees of a labelled span, its score included.
+
+        `inside() + outside() - log Z` is the log of `marginals()`. Padding is `-inf`.
+        """
+        summed = sum(sum_labels(LOG, self.scores, self.mask))
+        shares = numerics.log_softmax(jnp.where(self.mask[..., None], self.scores, 0), -1)
+        return numerics.settled(self._log_charts(summed)[0][..., None] + shares)
+
+    @compiled
+    def outside(self) -> Array:
+        """[..., T, T, L]: the log sum over the rest of the tree, the same for each label."""
+        around = self._log_charts(sum(sum_labels(LOG, self.scores, self.mask)))[1]
+        return jnp.broadcast_to(
+            jnp.where(self.mask, around, -jnp.inf)[..., None], self.scores.shape
+        )
+
+    @compiled
+    def centered(self) -> Self:
+        """The same distribution, with typical scores moved to 0 to preserve precision."""
+        shifts = self._span_shifts(sum_labels(MAX, self.scores, self.mask)[0])[0]
+        return self._with_table(self.scores - shifts[..., None])
+
+    def _log_charts(self, summed: Array) -> tuple[Array, ...]:
+        flat = self._replace(scores=summed)._flat()
+        return tuple(map(self._unflat, cky.log_charts(flat.scores, flat.lengths)))
+
+    def _unlabelled(self, semiring: Semiring) -> tuple[Array, Array]:
+        peaks, rest = sum_labels(semiring, self.scores, self.mask)
+        shifts, offset = self._span_shifts(peaks)
+        return peaks - shifts + rest, offset
+
+    def _totals(self, semiring: Semiring) -> Array:
+        spans, offset = self._unlabelled(semiring)
+        return cky.total(semiring, spans, self.lengths) + offset
+
+    def _derivation(self, semiring: Semiring) -> tuple[decisions.Derivation, Array]:
+        spans, offset = self._unlabelled(semiring)
+        return cky.derivation(semiring, spans, self.scores, self.lengths), offset

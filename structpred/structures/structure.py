@@ -1,0 +1,275 @@
+"""The base of structures that are given by one recursion over a semiring."""
+
+import abc
+import copy
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from structpred.inference import numerics
+from structpred.inference.semirings import LOG, MAX, Semiring
+from structpred.structures import checks
+from structpred.structures.checks import ABSENT, compiled
+
+
+class Structure(abc.ABC):
+    """A distribution with p(y) proportional to exp(score(y)). Write `score` and `total`.
+
+    An output gives a label to each of some *cells*, and `ABSENT` to those that it does not use.
+    A subclass is a pytree of its attributes, and may be a dataclass.
+
+    Attributes:
+      scores: the table [..., *cells, L] of each label's score in each cell; or a tuple of that and
+        any further scores. Every score of an output must come from here, unchanged.
+      static: names the attributes that are settings, and not arrays.
+
+    >>> class Choices(Structure):
+    ...     def __init__(self, scores):
+    ...         self.scores = scores
+    ...     def score(self, y):
+    ...         return self.cell_scores(y).sum(-1)
+    ...     def total(self, semiring):
+    ...         return semiring.sum(self.scores, -1).sum(-1)
+    >>> Choices(jnp.array([[0.0, 1.0], [2.0, 0.0]])).argmax().tolist()
+    [1, 0]
+    """
+
+    scores: Any
+    static: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node_class(cls)
+
+    @abc.abstractmethod
+    def score(self, y: Any) -> Array:
+        """The sum of the scores of `y`'s parts; `-inf` if it is no legal output.
+
+        Further leading axes, as of samples, are kept.
+        """
+
+    @abc.abstractmethod
+    def total(self, semiring: Semiring) -> Array:
+        """[...]: the semiring's sum, over all outputs, of the product of their parts' scores."""
+
+    @property
+    def mask(self) -> Array:
+        """[..., *cells]: false for padding, whose scores `total` reads as 0, whatever they were."""
+        return jnp.ones(jnp.shape(self._table)[:-1], bool)
+
+    def centered(self) -> Self:
+        """The same distribution. Override it to bring large scores near 0, which saves digits."""
+        return self
+
+    def cell_scores(self, y: ArrayLike) -> Array:
+        """[..., *cells]: the score of `y`'s label in each cell, or 0 if unused. It checks `y`."""
+        return _cell_scores(self._ready()._table, self.mask, self._labels(y))
+
+    # Probabilities
+
+    @compiled
+    def log_partition(self) -> Array:
+        """log Z: the log of the sum of exp(score) over all outputs."""
+        return numerics.settled(self._ready().total(LOG))
+
+    def log_prob(self, y: Any) -> Array:
+        """log p(y)."""
+        centered = self.centered()
+        return numerics.log_share(centered.score(y), centered.log_partition())
+
+    @compiled
+    def marginals(self) -> Array:
+        """Shaped like the table of scores: the probability of each entry's being in the output."""
+        centered = self._ready().centered()
+        return centered._expected_counts(centered._table, centered._with_table)
+
+    @compiled
+    def entropy(self) -> Array:
+        """The entropy, in nats."""
+        centered = self._ready().centered()
+        log_z, expected = centered._expectation(jax.tree.map(numerics.countable, centered.scores))
+        return numerics.at_least_zero(numerics.finite_or_zero(log_z) - expected)
+
+    def kl(self, other: Self) -> Array:
+        """KL(self || other); `+inf` where `other` forbids an output that this one allows."""
+        own, theirs = (jax.tree.flatten(each) for each in (self, other))
+        if (
+            own[1] != theirs[1]
+            or any(
+                jnp.shape(x) != jnp.shape(y) and not (_is_score(x) and jnp.ndim(x) == jnp.ndim(y))
+                for x, y in zip(own[0], theirs[0], strict=True)
+            )
+            or jnp.shape(self._table) != jnp.shape(other._table)
+        ):
+            raise ValueError(f"kl needs the same kind, settings and shape: {self!r} and {other!r}")
+        if not checks.is_traced(same := jnp.all(self.mask == other.mask)) and not same:
+            raise ValueError("kl needs two structures with the same lengths")
+        return self._kl(other)
+
+    # Outputs
+
+    @compiled
+    def argmax(self) -> Any:
+        """The best output, the same each time; all `ABSENT` if nothing is allowed."""
+        centered = self._ready().centered()
+        used = centered._expected_counts(centered._table, centered._with_table, MAX)
+        return jnp.where((used > 0).any(-1), used.argmax(-1), ABSENT).astype(jnp.int32)
+
+    # Derived distributions
+
+    def constrain(self, allowed: ArrayLike) -> Self:
+        """Forbids whatever is false in booleans that broadcast to the shape of `marginals()`."""
+        return self._with_table(keep_allowed(self._table, allowed, "allowed"))
+
+    def with_cost(self, y: ArrayLike, cost: ArrayLike = 1.0) -> Self:
+        """Adds `cost` for each labelled cell that `y` lacks, or `cost[y[cell], l]` if it is [L, L].
+
+        With a table, a cell that `y` does not use costs as much as the dearest mistake.
+        """
+        table, y = self._ready()._table, self._labels(y, leading_axes=False)
+        costs = checks.as_cost_table(cost, table.shape[-1], table.dtype)
+        dearest = jnp.max(jnp.asarray(cost, table.dtype))
+        extra = jnp.where(y[..., None] == ABSENT, dearest, jnp.take(costs, y, 0, mode="clip"))
+        return self._with_table(checks.poison(table + extra, self._is_wrong(y)[..., None]))
+
+    # Internals
+
+    def tree_flatten(self) -> tuple[list[Any], tuple]:
+        names = tuple(sorted(vars(self).keys() - set(self.static)))
+        settings = tuple(getattr(self, name) for name in self.static)
+        return [vars(self)[name] for name in names], (names, settings)
+
+    @classmethod
+    def tree_unflatten(cls, known: tuple, arrays: list[Any]) -> Self:
+        structure = object.__new__(cls)
+        vars(structure).update(zip((*known[0], *cls.static), (*arrays, *known[1]), strict=True))
+        return structure
+
+    def __repr__(self) -> str:
+        settings = "".join(f", {name}={getattr(self, name)!r}" for name in self.static)
+        return f"{type(self).__name__}({jnp.shape(self._table)}{settings})"
+
+    def _replace(self, **changes: Any) -> Self:
+        structure = copy.copy(self)
+        vars(structure).update(changes)
+        return structure
+
+    @property
+    def _table(self) -> Array:
+        return self.scores[0] if isinstance(self.scores, tuple) else self.scores
+
+    def _with_table(self, table: Array) -> Self:
+        return (
+            self._with_scores(0, table)
+            if isinstance(self.scores, tuple)
+            else self._replace(scores=table)
+        )
+
+    def _with_scores(self, place: int, scores: Array) -> Self:
+        return self._replace(scores=(*self.scores[:place], scores, *self.scores[place + 1 :]))
+
+    def _ready(self) -> Self:
+        """With scores of one float type, and clean padding."""
+        ready = self._replace(scores=as_scores(self.scores))
+        return ready._with_table(jnp.where(jnp.asarray(self.mask)[..., None], ready._table, 0))
+
+    def _labels(self, y: ArrayLike, also: int = ABSENT, leading_axes: bool = True) -> Array:
+        """Checks shape and, where the values are at hand, range. `ABSENT` is always legal."""
+        counts = jnp.asarray(self.mask) * jnp.shape(self._table)[-1]
+        y = as_output(y, "labels", counts.shape, leading_axes)
+        checks.refuse_labels(y * (y != ABSENT), counts, also, whole_rows=False)
+        return jnp.asarray(y).astype(jnp.int32)
+
+    def _is_wrong(self, y: Array, also: int = ABSENT) -> Array:
+        return _out_of_range(y, jnp.shape(self._table)[-1], also) & self.mask
+
+    def _expected_counts(self, scores: Array, put: Any, semiring: Semiring = LOG) -> Array:
+        """Of scores that lead with the batch's axes; `put` gives the structure that holds them."""
+        total, transpose = jax.vjp(
+            lambda x: numerics.settled(put(x)._ready().total(semiring)), scores
+        )
+        is_nan = jnp.isnan(total).reshape(total.shape + (1,) * (scores.ndim - total.ndim))
+        return checks.poison(transpose(jnp.ones_like(total))[0], is_nan)
+
+    def _expectation(self, values: Any) -> tuple[Array, Array]:
+        """log Z, and the expected sum of other, finite scores on the same parts."""
+        return jax.jvp(lambda x: self._replace(scores=x).log_partition(), (self.scores,), (values,))
+
+    @compiled
+    def _kl(self, other: Self) -> Array:
+        own, theirs = self._ready().centered(), other._ready().centered()
+        pairs = jax.tree.leaves(own.scores), jax.tree.leaves(theirs.scores)
+        ours, others = zip(*map(jnp.broadcast_arrays, *pairs), strict=True)
+
+        def like_scores(function: Any) -> Any:
+            return jax.tree.unflatten(jax.tree.structure(own.scores), map(function, ours, others))
+
+        own = own._replace(scores=like_scores(lambda p, q: p.astype(jnp.result_type(p, q))))
+        gaps = like_scores(
+            lambda p, q: jnp.where((numerics.countable(p) == p) & (q != -jnp.inf), p - q, 0)
+        )
+        log_z, expected = own._expectation(gaps)
+        totals = [numerics.finite_or_zero(each) for each in (theirs.log_partition(), log_z)]
+        kl = numerics.at_least_zero(expected + totals[0] - totals[1])
+        # The best output by this count has a part that only `other` forbids, if any output has.
+        marks = like_scores(
+            lambda p, q: jnp.where(p == -jnp.inf, -jnp.inf, q == -jnp.inf).astype(log_z.dtype)
+        )
+        is_marked = jnp.array([jnp.any(each > 0) for each in jax.tree.leaves(marks)]).any()
+        escapes = lax.cond(
+            numerics.for_whole_batch(~is_marked),
+            lambda: jnp.zeros(kl.shape, bool),
+            lambda: own._replace(scores=marks)._ready().total(MAX) > 0.5,
+        )
+        kl = jnp.where(log_z == -jnp.inf, 0, jnp.where(escapes & ~jnp.isnan(kl), jnp.inf, kl))
+        differs = jnp.broadcast_to(self.mask != other.mask, own._table.shape[: jnp.ndim(self.mask)])
+        return checks.poison(kl, differs.any(range(kl.ndim, differs.ndim)))
+
+
+def as_scores(scores: Any) -> Any:
+    """An array, or a tuple of arrays and Nones, in one type: float32 unless any is wider."""
+    if isinstance(scores, tuple):
+        arrays: Any = tuple(None if each is None else jnp.asarray(each) for each in scores)
+    else:
+        arrays = jnp.asarray(scores)
+    dtype = jnp.result_type(jnp.float32, *jax.tree.leaves(arrays))
+    return jax.tree.map(lambda each: each.astype(dtype), arrays)
+
+
+def as_output(y: ArrayLike, name: str, shape: tuple[int, ...], leading_axes: bool) -> Any:
+    """Integers of this shape, which they may broadcast to but for the last axis."""
+    y = checks.as_integers(y, name)
+    if y.shape[-1:] != shape[-1:]:
+        raise ValueError(f"{name} have shape {y.shape}, but an output has shape {shape}")
+    checks.require_broadcast(name, y.shape[-len(shape) if leading_axes else 0 :], shape)
+    return y
+
+
+def keep_allowed(scores: Array, allowed: ArrayLike, name: str) -> Array:
+    """The scores, with `-inf` where `allowed` is false."""
+    keep = checks.as_booleans(allowed, name)
+    checks.require_broadcast(name, keep.shape, jnp.shape(scores))
+    return checks.poison_unless_boolean(jnp.where(keep, as_scores(scores), -jnp.inf), allowed)
+
+
+def pick(table: Array, places: Array) -> Array:
+    """`table[..., place]` for each of the places, which may have further leading axes."""
+    table = table[(None,) * (places.ndim + 1 - table.ndim)]
+    places = places[(None,) * (table.ndim - 1 - places.ndim)].clip(0, table.shape[-1] - 1)
+    return jnp.take_along_axis(table, places[..., None], -1, mode="clip")[..., 0]
+
+
+def _is_score(leaf: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+
+
+def _out_of_range(y: Array, labels: int, also: int) -> Array:
+    return ((y < 0) | (y >= labels)) & (y != ABSENT) & (y != also)
+
+
+@compiled
+def _cell_scores(table: Array, mask: Array, y: Array) -> Array:
+    scores = jnp.where(mask & (y != ABSENT), pick(table, y), 0)
+    return checks.poison(scores, mask & _out_of_range(y, table.shape[-1], ABSENT))

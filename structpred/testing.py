@@ -1,0 +1,240 @@
+"""The contract that every structure meets, checked against a list of all its outputs."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+
+from structpred.structures.checks import ABSENT, UNKNOWN
+
+__all__ = ["check_structure"]
+
+_BEST, _DRAWS = 4, 1000
+
+
+def check_structure(
+    build: Callable[..., Any],
+    scores: Sequence[Any],
+    outputs: Sequence[Sequence[Any]],
+    *,
+    scales: Sequence[float] = (1.0, 8.0, 60.0, 400.0),
+    forbidden: Sequence[float] = (0.0, 0.1, 0.4),
+    skip: Sequence[str] = (),
+    seed: int = 0,
+) -> None:
+    """Raises an AssertionError that names the first query whose answer is wrong.
+
+    `score` says which parts each output has. Every other query that the structure offers is then
+    compared with sums over the outputs in float64, on random scores.
+
+    Args:
+      build: `(*scores) -> structure`, for a batch of a few small examples, on one axis.
+      scores: example arrays, which give the shapes and the dtype. Where they hold NaN, as padding
+        should, so will the random ones. `marginals` is compared with the counts of the first.
+      outputs: for each example, every legal output, each once, padded as `argmax` pads it.
+      scales: the standard deviations of the scores.
+      forbidden: the shares of the scores that are `-inf`.
+      skip: names of queries, or "gradients", "second derivatives" or "vmap", to leave out.
+      seed: of the random scores.
+    """
+    contract = _Contract(build, [np.asarray(each) for each in scores], outputs, seed)
+    checks = {
+        "score": contract.score,
+        "log_partition": contract.log_partition,
+        "log_prob": contract.log_prob,
+        "marginals": contract.marginals,
+        "entropy": contract.entropy,
+        "kl": contract.kl,
+        "argmax": contract.argmax,
+        "top_k": contract.top_k,
+        "sample": contract.sample,
+        "constrain": contract.constrain,
+        "given": contract.given,
+        "gradients": contract.gradients,
+        "second derivatives": contract.second_derivatives,
+        "vmap": contract.vmap,
+    }
+    if unknown := set(skip) - set(checks):
+        raise ValueError(f"cannot skip {sorted(unknown)}; the checks are {list(checks)}")
+    needs = {"gradients": "log_partition", "second derivatives": "entropy", "vmap": "log_partition"}
+    for scale in scales:
+        for share in forbidden:
+            draw = contract.draw(scale, share)
+            for name, check in checks.items():
+                if name not in skip and hasattr(draw.structure, needs.get(name, name)):
+                    try:
+                        check(draw)
+                    except AssertionError as error:
+                        raise AssertionError(
+                            f"{name} is wrong for scores of size {scale:g}, {share:.0%} of them "
+                            f"-inf:{error}"
+                        ) from None
+
+
+class _Draw(NamedTuple):
+    """Random scores, and the truth about them. There are M outputs and B examples."""
+
+    scores: list[np.ndarray]
+    structure: Any
+    scale: float
+    totals: np.ndarray  # [M, B]
+
+    @property
+    def log_z(self) -> np.ndarray:
+        return np.logaddexp.reduce(self.totals)
+
+    @property
+    def log_probs(self) -> np.ndarray:
+        return self.totals - np.nan_to_num(self.log_z, neginf=0)
+
+    @property
+    def probs(self) -> np.ndarray:
+        return np.exp(self.log_probs)
+
+
+class _Contract:
+    def __init__(
+        self, build: Callable[..., Any], like: list[np.ndarray], outputs: Any, seed: int
+    ) -> None:
+        self.build, self.like, self.rng = build, like, np.random.default_rng(seed)
+        most = max(map(len, outputs))
+        self.is_listed = np.arange(most)[:, None] < [len(each) for each in outputs]
+        rows = [[_as_output(each[min(n, len(each) - 1)]) for each in outputs] for n in range(most)]
+        self.outputs = _stack([_stack(row) for row in rows])
+        zeros = [jnp.asarray(each * 0) for each in like]
+        self.dtype = zeros[0].dtype
+        self.constant = np.asarray(build(*zeros).score(self.outputs), float)
+        assert self.constant.shape == self.is_listed.shape, "score must keep leading axes"
+        assert np.isfinite(self.constant).all(), "score must be finite for every listed output"
+        slopes = jax.jit(jax.jacfwd(lambda scores: build(*scores).score(self.outputs)))(zeros)
+        self.counts = [np.asarray(each, float) for each in slopes]  # [M, B, *shape] each
+        self._gradient = functools.cache(
+            lambda query: jax.jit(jax.grad(lambda x: getattr(build(*x), query)().sum()))
+        )
+        self._mapped = jax.jit(jax.vmap(lambda scores: build(*scores).log_partition()))
+
+    def draw(self, scale: float, forbidden: float) -> _Draw:
+        scores = []
+        for like in self.like:
+            values = scale * self.rng.normal(size=like.shape)
+            values[self.rng.random(like.shape) < forbidden] = -np.inf
+            scores.append(np.where(np.isnan(like), np.nan, values).astype(self.dtype))
+        totals = np.where(self.is_listed, self.constant, -np.inf)
+        for counts, values in zip(self.counts, scores, strict=True):
+            terms = counts * np.where(counts != 0, values, 0)
+            totals += terms.reshape(*totals.shape, -1).sum(-1)
+        return _Draw(scores, self.build(*scores), scale, totals)
+
+    def close(self, draw: _Draw, found: Any, expected: Any, slack: float = 1) -> None:
+        tolerance = 30 * slack * np.finfo(self.dtype).eps
+        assert found.dtype == self.dtype, f" it has type {found.dtype}"
+        assert found.shape == np.shape(expected), f" it has shape {found.shape}"
+        np.testing.assert_allclose(found, expected, tolerance, tolerance * max(draw.scale, 4))
+
+    def numbers(self, found: Any) -> np.ndarray:
+        """[N, B]: the place in the list of each of [N, B, ...] outputs; -1 if all `ABSENT`."""
+        found, listed = _flattened(found), _flattened(self.outputs)
+        is_same = (found[:, None] == listed).all(-1) & self.is_listed
+        is_known = is_same.any(1)
+        assert (is_known | (found == ABSENT).all(-1)).all(), " it gave an output that is not listed"
+        return np.where(is_known, is_same.argmax(1), -1)
+
+    def totals_of(self, draw: _Draw, numbers: np.ndarray) -> np.ndarray:
+        return np.where(numbers < 0, -np.inf, np.take_along_axis(draw.totals, numbers, 0))
+
+    def score(self, draw: _Draw) -> None:
+        found = np.asarray(draw.structure.score(self.outputs))
+        self.close(draw, found[self.is_listed], draw.totals[self.is_listed])
+
+    def log_partition(self, draw: _Draw) -> None:
+        self.close(draw, draw.structure.log_partition(), draw.log_z)
+
+    def log_prob(self, draw: _Draw) -> None:
+        found = np.asarray(draw.structure.log_prob(self.outputs))
+        self.close(draw, found[self.is_listed], draw.log_probs[self.is_listed])
+
+    def marginals(self, draw: _Draw) -> None:
+        self.close(draw, draw.structure.marginals(), np.tensordot(draw.probs, self.counts[0], 2))
+
+    def entropy(self, draw: _Draw) -> None:
+        self.close(draw, draw.structure.entropy(), scipy.special.entr(draw.probs).sum(0))
+
+    def kl(self, draw: _Draw) -> None:
+        other, allowed = self.draw(draw.scale, self.rng.choice([0, 0.05])), draw.totals > -np.inf
+        own, theirs = (np.nan_to_num(each.log_probs, neginf=0) for each in (draw, other))
+        escapes = (allowed & (other.totals == -np.inf)).any(0)
+        expected = np.where(escapes, np.inf, (draw.probs * (own - theirs)).sum(0))
+        self.close(draw, draw.structure.kl(other.structure), expected, 10)
+
+    def argmax(self, draw: _Draw) -> None:
+        numbers = self.numbers(_stack([draw.structure.argmax()]))
+        self.close(draw, self.totals_of(draw, numbers)[0].astype(self.dtype), draw.totals.max(0))
+        assert (numbers[0] < 0)[draw.log_z == -np.inf].all(), " a forbidden output is not ABSENT"
+
+    def top_k(self, draw: _Draw) -> None:
+        outputs, scores = draw.structure.top_k(_BEST)
+        ranked = np.pad(-np.sort(-draw.totals, 0), [(0, _BEST), (0, 0)], constant_values=-np.inf)
+        self.close(draw, scores, ranked[:_BEST])
+        numbers = np.where(np.asarray(scores) > -np.inf, self.numbers(outputs), -1)
+        self.close(draw, scores, self.totals_of(draw, numbers))
+        assert all(len(set(n[n >= 0])) == sum(n >= 0) for n in numbers.T), " an output is repeated"
+
+    def sample(self, draw: _Draw) -> None:
+        key = jax.random.key(self.rng.integers(2**31))
+        numbers = self.numbers(draw.structure.sample(key, (_DRAWS,)))
+        counts = (numbers[:, None] == np.arange(len(draw.totals))[:, None]).sum(0)
+        assert not counts[draw.totals == -np.inf].any(), " it drew a forbidden output"
+        spread = np.sqrt(_DRAWS * draw.probs * (1 - draw.probs).clip(0))
+        assert (abs(counts - _DRAWS * draw.probs) <= 5 * spread + 5).all(), " the rates are off"
+
+    def constrain(self, draw: _Draw) -> None:
+        allowed = self.rng.random(self.like[0].shape) < 0.85
+        is_out = np.tensordot(self.counts[0], ~allowed, allowed.ndim) > 0
+        expected = np.logaddexp.reduce(np.where(is_out, -np.inf, draw.totals))
+        self.close(draw, draw.structure.constrain(allowed).log_partition(), expected)
+
+    def given(self, draw: _Draw) -> None:
+        chosen = self.rng.integers(self.is_listed.sum(0)), np.arange(self.is_listed.shape[1])
+        known = jax.tree.map(
+            lambda y: np.where(self.rng.random(y.shape[1:]) < 0.6, UNKNOWN, y[chosen]), self.outputs
+        )
+        flat = _flattened(_stack([known]))
+        agrees = ((_flattened(self.outputs) == flat) | (flat == UNKNOWN)).all(-1)
+        expected = np.logaddexp.reduce(np.where(agrees, draw.totals, -np.inf))
+        self.close(draw, draw.structure.given(known).log_partition(), expected)
+
+    def _check_gradient(self, draw: _Draw, query: str, weights: np.ndarray, slack: float) -> None:
+        for found, counts in zip(self._gradient(query)(draw.scores), self.counts, strict=True):
+            self.close(draw, found, np.tensordot(weights, counts, 2), slack)
+
+    def gradients(self, draw: _Draw) -> None:
+        self._check_gradient(draw, "log_partition", draw.probs, 2)
+
+    def second_derivatives(self, draw: _Draw) -> None:
+        """The entropy's gradient is minus the covariance of the counts with the score."""
+        terms = scipy.special.entr(draw.probs)
+        self._check_gradient(draw, "entropy", terms - draw.probs * terms.sum(0), 10)
+
+    def vmap(self, draw: _Draw) -> None:
+        other = self.draw(1.0, 0.0)
+        found = self._mapped(_stack([draw.scores, other.scores]))
+        self.close(draw, found, np.stack([draw.log_z, other.log_z]))
+
+
+def _as_output(output: Any) -> Any:
+    """An array, or a tuple of arrays."""
+    is_pair = isinstance(output, tuple) and all(np.ndim(each) for each in output)
+    return tuple(map(np.asarray, output)) if is_pair else np.asarray(output)
+
+
+def _stack(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def _flattened(outputs: Any) -> np.ndarray:
+    """[N, B, entries]."""
+    return np.concatenate([np.reshape(y, (*y.shape[:2], -1)) for y in jax.tree.leaves(outputs)], -1)
