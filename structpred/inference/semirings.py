@@ -95,11 +95,6 @@ def sum_labels(semiring: Semiring, scores: Array, real: Array) -> tuple[Array, A
     return peak, _rest(semiring, scores, peak)
 
 
-def _below(scores: Array, peak: Array) -> Array:
-    dead = (peak == -jnp.inf)[..., None]
-    return jnp.where(dead, 0, scores - numerics.finite_or_zero(peak)[..., None])
-
-
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _rest(semiring: Semiring, scores: Array, peak: Array) -> Array:
     """Masks after reducing, and so never stores a second table of the scores' size."""
@@ -111,7 +106,13 @@ def _rest(semiring: Semiring, scores: Array, peak: Array) -> Array:
 @_rest.defjvp
 def _rest_jvp(semiring: Semiring, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     (scores, peak), rest = primals, _rest(semiring, *primals)
-    tangent = jnp.where((peak == -jnp.inf)[..., None], 0, tangents[0])
+    # Work on whole rows is kept out of the loop over entries, which it would stop vectorising.
+    below = (
+        scores - numerics.unfused(lambda x: jnp.where(x == -jnp.inf, jnp.inf, x), peak)[..., None]
+    )
+    counts = below > -jnp.inf
+    tangent = jnp.where(counts, tangents[0], 0)
     if semiring.maximize:
         return rest, _largest_jvp(-1, (scores,), (tangent,))[1]
-    return rest, (jnp.exp(_below(scores, peak) - rest[..., None]) * tangent).sum(-1)
+    weights = jnp.exp(jnp.where(counts, below, -jnp.inf))
+    return rest, numerics.unfused(jnp.multiply, (weights * tangent).sum(-1), jnp.exp(-rest))

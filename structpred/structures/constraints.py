@@ -1,8 +1,14 @@
-"""The label sequences that chunk encodings allow, as arguments for `Chain.constrain`."""
+"""Arguments for `constrain`: what chunk encodings allow, and what known brackets do."""
 
 from collections.abc import Sequence
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from structpred.structures import checks
+from structpred.structures.bracketing import crossing
 
 _ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S"}
 
@@ -37,6 +43,18 @@ def iobes(labels: Sequence[str]) -> dict[str, np.ndarray]:
     is_open, continues = np.isin(roles, ["B", "I"]), np.isin(roles, ["I", "E"])
     transitions = np.where(is_open[:, None], continues & same_type, ~continues)
     return {"transitions": transitions, "start": ~continues, "end": ~is_open}
+
+
+def brackets(known: ArrayLike) -> Array:
+    """The spans that keep known brackets, with any labels. Use as `tree.constrain(brackets(known))`.
+
+    Args:
+      known: [..., T, T] booleans: first word, last word. It must be false past the length.
+    """
+    known = jnp.asarray(checks.as_booleans(known, "known"))
+    if known.ndim < 2 or known.shape[-1] != known.shape[-2]:
+        raise ValueError(f"known must be [..., T, T], not {known.shape}")
+    return ~crossing(known)[..., None]
 
 
 def _parse(labels: Sequence[str], scheme: str) -> tuple[np.ndarray, np.ndarray]:

@@ -268,8 +268,8 @@ class DependencyTree(SizedStructure):
 
     def _best_tree(self, arcs: Array) -> tuple[Array, Array]:
         heads = arborescence.best_heads(lax.stop_gradient(arcs), self.single_root)
-        total = checks.poison(pick(arcs[..., 1:].mT, heads).sum(-1), jnp.isnan(arcs).any((1, 2)))
-        return heads, total + jnp.where(self.single_root & ((heads == 0).sum(-1) > 1), -jnp.inf, 0)
+        total = arborescence.tree_scores(arcs, heads, self.single_root)
+        return heads, checks.poison(total, jnp.isnan(arcs).any((1, 2)))
 
     def _label_scores(self, lane: Array, heads: Array) -> Array:
         return self.scores[1][lane, heads, jnp.arange(1, self._size + 1)]

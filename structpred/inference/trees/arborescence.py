@@ -10,6 +10,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+_FIRST_LIMIT, _LIMIT_GROWTH = -1024, 64
+
 
 class _Groups(NamedTuple):
     """For each word, [B, T+1]: its group, named by a member, and the arc that enters the group."""
@@ -42,8 +44,32 @@ def _first_cycle(groups: _Groups) -> Array:
     return _take(is_end, groups.name) & (groups.name > 0)
 
 
+def tree_scores(arcs: Array, heads: Array, single_root: bool) -> Array:
+    """[B], for heads that have no cycle."""
+    total = jnp.take_along_axis(arcs[..., 1:], heads[:, None], 1).sum((1, 2))
+    return total + jnp.where(single_root & ((heads == 0).sum(1) > 1), -jnp.inf, 0)
+
+
 def best_heads(arcs: Array, single_root: bool) -> Array:
-    """[B, T], from [B, head, dependent] scores. Arbitrary if no tree is allowed."""
+    """[B, T], from [B, head, dependent] scores, none above 0. They score `-inf` if all trees do.
+
+    A group that pays for an arc masked by -1e9, even one that it later gives up, loses the digits
+    of its other scores. So arcs below a limit are left out, unless the best tree is that bad too.
+    """
+
+    def attempt(state: tuple) -> tuple:
+        limit, is_done, heads = state
+        kept = jnp.where(arcs < limit, -jnp.inf, arcs)
+        found = _contract_and_expand(kept, single_root)
+        is_best = (tree_scores(kept, found, single_root) >= limit) | ~(arcs > kept).any((1, 2))
+        return limit * _LIMIT_GROWTH, is_done | is_best, jnp.where(is_done[:, None], heads, found)
+
+    limit, heads = jnp.asarray(_FIRST_LIMIT, arcs.dtype), jnp.zeros(arcs[:, 0, 1:].shape, jnp.int32)
+    state = limit, jnp.zeros(len(arcs), bool), heads
+    return lax.while_loop(lambda state: ~state[1].all(), attempt, state)[2]
+
+
+def _contract_and_expand(arcs: Array, single_root: bool) -> Array:
     lanes, size, _ = arcs.shape
     words, by_dependent = jnp.arange(size, dtype=jnp.int32), arcs.mT
 
