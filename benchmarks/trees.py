@@ -1,4 +1,4 @@
-"""Trees and segments: log Z with its gradient, and the best output, beside SynJax and torch-struct."""
+"""Trees and segments: log Z with its gradient, and the best output, beside the peers."""
 
 import functools
 import os

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from structpred.structures.semi_markov import SemiMarkov
     from structpred.structures.span_tree import SpanTree
     from structpred.structures.structure import Structure
+    from structpred.tasks.constituency import ConstituencyParser
+    from structpred.tasks.dependency import DependencyParser
+    from structpred.tasks.segmenter import Segmenter
     from structpred.tasks.tagger import Tagger
     from structpred.training import batching
     from structpred.training.data import Batch
@@ -36,6 +39,8 @@ _HOMES = {
     "AnnealedImportance": "structures.methods:AnnealedImportance",
     "Batch": "training.data:Batch",
     "Chain": "structures.chain:Chain",
+    "ConstituencyParser": "tasks.constituency:ConstituencyParser",
+    "DependencyParser": "tasks.dependency:DependencyParser",
     "DependencyTree": "structures.dependency_tree:DependencyTree",
     "FactorGraph": "structures.factor_graph:FactorGraph",
     "FitResult": "training.result:FitResult",
@@ -47,6 +52,7 @@ _HOMES = {
     "MeanField": "structures.methods:MeanField",
     "Packing": "structures.chain_layout:Packing",
     "Parts": "structures.parts:Parts",
+    "Segmenter": "tasks.segmenter:Segmenter",
     "SemiMarkov": "structures.semi_markov:SemiMarkov",
     "SpanTree": "structures.span_tree:SpanTree",
     "Status": "training.result:Status",

@@ -1,15 +1,17 @@
-"""Token accuracy, and precision and recall over chunks as conlleval counts them."""
+"""Scores of tags, chunks, heads and brackets, counted as their usual scorers count them."""
 
 import collections
 import functools
+import itertools
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from structpred.structures.constraints import split_tag
 
-__all__ = ["chunks", "is_chunk_encoding", "tagging_report"]
+__all__ = ["attachment_report", "bracket_report", "chunks", "is_chunk_encoding", "tagging_report"]
 
 Tags = Sequence[Any]
+_PUNCTUATION = (",", ":", ".", "``", "''")
 
 
 def is_chunk_encoding(labels: Collection[Hashable]) -> bool:
@@ -52,11 +54,7 @@ def tagging_report(gold: Sequence[Tags], predicted: Sequence[Tags]) -> dict[str,
       `f1`, and the `gold`, `predicted` and `correct` chunk counts; and `labels`, which has those
       six for each chunk type, or else for each label.
     """
-    if len(gold) != len(predicted):
-        raise ValueError(f"{len(gold)} gold sequences, but {len(predicted)} predicted")
-    for number, (truth, guess) in enumerate(zip(gold, predicted, strict=True)):
-        if len(truth) != len(guess):
-            raise ValueError(f"sequence {number}: {len(truth)} gold labels, {len(guess)} predicted")
+    _require_same_lengths(gold, predicted)
     # A None ends each sequence, and with it any chunk.
     truth, guess = ([x for tags in side for x in (*tags, None)] for side in (gold, predicted))
     scored = [i for i, label in enumerate(truth) if label is not None]
@@ -71,13 +69,80 @@ def tagging_report(gold: Sequence[Tags], predicted: Sequence[Tags]) -> dict[str,
         ]
     else:
         items = [{(i, side[i]) for i in scored} for side in (truth, guess)]
-    counts = [collections.Counter(x[-1] for x in each) for each in (*items, items[0] & items[1])]
-    if is_chunked:
-        report |= _scores(*(count.total() for count in counts))
+    overall, by_label = _matches(*map(collections.Counter, items))
+    return report | (overall if is_chunked else {}) | {"labels": by_label}
+
+
+def attachment_report(
+    gold_heads: Sequence[Tags],
+    heads: Sequence[Tags],
+    gold_relations: Sequence[Tags] | None = None,
+    relations: Sequence[Any] | None = None,
+) -> dict[str, Any]:
+    """Scores dependency trees as the Universal Dependencies scorer does, as fractions.
+
+    Punctuation counts. A relation's subtype, after a colon, does not; nor does a gold None.
+
+    Returns:
+      `tokens` and `uas`; given relations also `las`, and `labels` as in `tagging_report`.
+    """
+    _require_same_lengths(gold_heads, heads)
+    truth, guess = ([*itertools.chain(*side)] for side in (gold_heads, heads))
+    scored = [i for i, head in enumerate(truth) if head is not None]
+    right = sum(int(truth[i] == guess[i]) for i in scored)
+    report: dict[str, Any] = {"tokens": len(scored), "uas": _share(right, len(scored))}
+    if gold_relations is None or relations is None:
+        return report
+    for side in gold_relations, relations:
+        _require_same_lengths(gold_heads, side)
+    names = [[*itertools.chain(*side)] for side in (gold_relations, relations)]
+    scored = [i for i in scored if names[0][i] is not None]
+    arcs = (
+        collections.Counter((i, side[i], str(own[i]).partition(":")[0]) for i in scored)
+        for side, own in zip((truth, guess), names, strict=True)
+    )
+    overall, by_label = _matches(*arcs)
+    return report | ({"las": overall["recall"], "labels": by_label} if scored else {})
+
+
+def bracket_report(gold: Sequence[Any], predicted: Sequence[Any]) -> dict[str, Any]:
+    """Scores `sp.io.Tree`s by their labelled brackets, as fractions.
+
+    As in evalb with Collins's settings, words whose gold tag is one of , : . `` '' are left out,
+    and PRT counts as ADVP.
+
+    Returns:
+      `sentences`, and the rest as `tagging_report` does for chunks.
+    """
+    _require_same_lengths(*([tree.words for tree in side] for side in (gold, predicted)))
+    found: list[collections.Counter] = [collections.Counter(), collections.Counter()]
+    for number, trees in enumerate(zip(gold, predicted, strict=True)):
+        before = [0, *itertools.accumulate(tag not in _PUNCTUATION for tag in trees[0].tags)]
+        for counter, tree in zip(found, trees, strict=True):
+            counter.update(
+                (number, before[first], before[last + 1], "ADVP" if label == "PRT" else label)
+                for first, last, label in tree.brackets
+                if before[first] < before[last + 1]
+            )
+    overall, by_label = _matches(*found)
+    return {"sentences": sum(bool(tree.words) for tree in gold), **overall, "labels": by_label}
+
+
+def _require_same_lengths(gold: Sequence[Tags], predicted: Sequence[Tags]) -> None:
+    if len(gold) != len(predicted):
+        raise ValueError(f"{len(gold)} gold sequences, but {len(predicted)} predicted")
+    for number, (truth, guess) in enumerate(zip(gold, predicted, strict=True)):
+        if len(truth) != len(guess):
+            raise ValueError(f"sequence {number}: {len(truth)} gold labels, {len(guess)} predicted")
+
+
+def _matches(gold: collections.Counter, predicted: collections.Counter) -> tuple[dict, dict]:
+    """The scores overall and for each label, of items that end with their label."""
+    sides = gold, predicted, gold & predicted
+    counts = [collections.Counter(item[-1] for item in side.elements()) for side in sides]
     names = sorted(counts[0] | counts[1], key=str)
-    return report | {
-        "labels": {name: _scores(*(count[name] for count in counts)) for name in names}
-    }
+    by_label = {name: _scores(*(count[name] for count in counts)) for name in names}
+    return _scores(*(count.total() for count in counts)), by_label
 
 
 def _scores(gold: int, predicted: int, correct: int) -> dict[str, float]:

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.special
 
 from structpred.structures.checks import ABSENT, UNKNOWN
+from structpred.structures.structure import as_scores
 
 __all__ = ["check_structure"]
 
@@ -41,7 +42,7 @@ def check_structure(
       skip: names of queries, or "gradients", "second derivatives" or "vmap", to leave out.
       seed: of the random scores.
     """
-    contract = _Contract(build, [np.asarray(each) for each in scores], outputs, seed)
+    contract = _Contract(build, list(map(np.asarray, as_scores(tuple(scores)))), outputs, seed)
     checks = {
         "score": contract.score,
         "log_partition": contract.log_partition,
@@ -54,6 +55,7 @@ def check_structure(
         "sample": contract.sample,
         "constrain": contract.constrain,
         "given": contract.given,
+        "with_cost": contract.with_cost,
         "gradients": contract.gradients,
         "second derivatives": contract.second_derivatives,
         "vmap": contract.vmap,
@@ -149,6 +151,14 @@ class _Contract:
     def score(self, draw: _Draw) -> None:
         found = np.asarray(draw.structure.score(self.outputs))
         self.close(draw, found[self.is_listed], draw.totals[self.is_listed])
+        # Each entry comes from one of two outputs, which seldom makes a third.
+        partners = self.rng.permutation(len(found))
+        mixed = jax.tree.map(
+            lambda y: np.where(self.rng.random(y.shape) < 0.5, y, y[partners]), self.outputs
+        )
+        is_legal = (_flattened(mixed)[:, None] == _flattened(self.outputs)).all(-1).any(1)
+        scores = np.asarray(draw.structure.score(mixed))[~is_legal]
+        assert (scores == -np.inf).all(), " an output that is not listed scores above -inf"
 
     def log_partition(self, draw: _Draw) -> None:
         self.close(draw, draw.structure.log_partition(), draw.log_z)
@@ -206,6 +216,14 @@ class _Contract:
         agrees = ((_flattened(self.outputs) == flat) | (flat == UNKNOWN)).all(-1)
         expected = np.logaddexp.reduce(np.where(agrees, draw.totals, -np.inf))
         self.close(draw, draw.structure.given(known).log_partition(), expected)
+
+    def with_cost(self, draw: _Draw) -> None:
+        costed = draw.structure.with_cost(jax.tree.map(lambda y: y[0], self.outputs), draw.scale)
+        totals = np.where(self.is_listed, costed.score(self.outputs), -np.inf)
+        self.close(draw, totals[0], draw.totals[0])
+        is_rival = draw.totals[1:] > -np.inf
+        extra = totals[1:][is_rival] - draw.totals[1:][is_rival]
+        assert (extra > draw.scale / 2).all(), " a wrong output costs nothing"
 
     def _check_gradient(self, draw: _Draw, query: str, weights: np.ndarray, slack: float) -> None:
         for found, counts in zip(self._gradient(query)(draw.scores), self.counts, strict=True):

@@ -191,6 +191,16 @@ class IgnoresTheSemiring(Choices):
         return super().total(sp.semirings.LOG).round(9)
 
 
+class ScoresAnything(Choices):
+    def total(self, semiring):
+        return semiring.sum(self.scores.sum(-2))
+
+
+def test_the_contract_finds_an_illegal_output_with_a_score():
+    with pytest.raises(AssertionError, match="not listed scores above"):
+        sp.testing.check_structure(ScoresAnything, [np.zeros((1, 6, 2))], [[[0] * 6, [1] * 6]])
+
+
 @pytest.mark.parametrize(
     ("build", "fault"), [(CountsTwice, "log_partition"), (IgnoresTheSemiring, "marginals")]
 )
@@ -204,6 +214,7 @@ def test_a_structure_of_ones_own_takes_any_floats_and_breaks_ties():
     d = Choices(jnp.zeros((3, 2), jnp.bfloat16))
     assert d.log_partition().dtype == np.float32
     assert d.argmax().tolist() == [0, 0, 0]
+    assert d.log_prob([0, sp.ABSENT, 0]) == -np.inf
     with pytest.raises(ValueError, match="label 2"):
         d.score([0, 1, 2])
     assert np.isnan(jax.jit(d.score)(np.array([0, 1, 2])))

@@ -201,6 +201,29 @@ def test_batch_axes_and_vmap_agree():
     assert mapped.argmax().shape == (2, 3, 4, 2)
 
 
+def test_samples_are_trees_even_if_every_tree_needs_a_masked_arc():
+    arcs = np.full((4, 4), -np.inf, "f4")
+    arcs[[0, 3, 3, 1, 2], [3, 1, 2, 3, 3]] = -1e9, -1e9, 0, 0, -1
+    samples = sp.DependencyTree(arcs, single_root=False).sample(jax.random.key(0), 50)
+    assert (samples == np.array([3, 3, 0])).all()
+
+
+def test_segments_at_the_edges_of_their_shapes():
+    unused = sp.SemiMarkov(np.zeros((2, 2, 2)), np.full((1, 2, 2), np.nan), lengths=1)
+    assert unused.log_partition() == pytest.approx(math.log(2))
+    lone = sp.SemiMarkov(np.array([[[0, 1], [5, 5]]]), np.zeros((2, 2)))
+    assert lone.locally_normalized().argmax().tolist() == [[1, sp.ABSENT]]
+    assert lone.kl(lone.locally_normalized()) == pytest.approx(0, abs=1e-6)
+    assert sp.SemiMarkov(np.zeros((0, 3, 2, 2)), np.zeros((2, 2))).argmax().shape == (0, 3, 2)
+
+
+def test_long_segmentations_do_not_drift():
+    per_position = 1e4 * np.arange(1, 5)[:, None] * np.ones((200, 4, 1))
+    large, plain = (sp.SemiMarkov(each, [[0.3]]) for each in (per_position, 0 * per_position))
+    y = plain.argmax()
+    assert large.log_prob(y) == pytest.approx(float(plain.log_prob(y)), abs=1e-3)
+
+
 def test_bad_values_raise_or_give_nan():
     arcs = np.zeros((2, 4, 4))
     d = sp.DependencyTree(arcs, [3, 2])

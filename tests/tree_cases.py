@@ -95,7 +95,7 @@ class SpanForm(Form):
 
 @dataclasses.dataclass(frozen=True)
 class GrammarForm(Form):
-    """Two nonterminals and two preterminals. The words' scores lie on the first array's diagonal."""
+    """Two nonterminals and two preterminals. The words are the first array's diagonal."""
 
     is_shared: bool
     lengths: tuple = (4, 1, 0, 2)

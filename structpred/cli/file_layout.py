@@ -8,6 +8,7 @@ from typing import Any
 from structpred.features import Columns, Template
 from structpred.io import Corpus, files, read_corpus
 from structpred.io.corpus import CONLLU_FIELDS, format_of
+from structpred.tasks.segmenter import Segmenter
 from structpred.tasks.tagger import Tagger
 
 _FORM, _UPOS = CONLLU_FIELDS.index("form"), CONLLU_FIELDS.index("upos")
@@ -82,7 +83,7 @@ class FileLayout:
         return cls("conllu", corpus.width, label, sorted({_FORM, *read}), unknown)
 
     @classmethod
-    def remembered(cls, tagger: Tagger, path: str) -> "FileLayout":
+    def remembered(cls, tagger: Tagger | Segmenter, path: str) -> "FileLayout":
         """For a model. One trained in Python reads its fields, followed by the label."""
         if "file" in tagger.notes:
             return cls(**tagger.notes["file"])

@@ -5,34 +5,54 @@ from typing import Any
 import numpy as np
 
 from structpred.cli.tables import printable, table
+from structpred.io import model_file
+from structpred.tasks.constituency import ConstituencyParser
+from structpred.tasks.dependency import DependencyParser
+from structpred.tasks.part_model import PartModel
+from structpred.tasks.segmenter import Segmenter
 from structpred.tasks.tagger import Tagger, Weight
+
+_PART_MODELS: dict[str, type[PartModel]] = {
+    each.kind: each for each in (Segmenter, DependencyParser, ConstituencyParser)
+}
 
 
 def run(flags: Any) -> None:
     """Prints what the model is, and its strongest weights."""
-    # Nothing is extracted here, so a model with Python features can be read too.
-    tagger = Tagger.load(flags.model, features=_no_features)
-    weights = np.concatenate([values.ravel() for values in tagger.params.values()])
-    print(f"objective: {tagger.objective}")
-    print(f"weights:   {weights.size:,}, of which {np.count_nonzero(weights):,} non-zero")
-    print(f"labels:    {' '.join(map(printable, tagger.labels))}")
-    if tagger.scorer.order > 1:
-        print(f"order:     {tagger.scorer.order}")
-    if tagger.scheme:
-        print(f"scheme:    predictions obey {tagger.scheme.upper()}")
-    if layout := tagger.notes.get("file"):
-        print(
-            "reads:     {format}, {width} fields, label in column {label_column}".format(**layout)
-        )
-    if training := tagger.notes.get("training"):
-        print(
-            "training:  {tokens:,} tokens, l1={l1:g}, l2={l2:g}; objective {objective:.2f} after "
+    if (kind := model_file.kind_of(flags.model)) in _PART_MODELS:
+        model = _PART_MODELS[kind].load(flags.model)
+        own = {k: v for k, v in model.settings.items() if k not in ("objective", "l1", "l2")}
+        facts = {"task": kind, "settings": ", ".join(f"{k}={v}" for k, v in own.items())}
+        _describe(model, model.settings["objective"], facts)
+        rows: Any = ([f"{w:+.3f}", *names] for w, *names in model.strongest_weights(flags.top))
+    else:
+        # Nothing is extracted here, so a model with Python features can be read too.
+        tagger = Tagger.load(flags.model, features=_no_features)
+        facts = {"order": str(tagger.scorer.order)} if tagger.scorer.order > 1 else {}
+        facts |= {"scheme": f"predictions obey {tagger.scheme.upper()}"} if tagger.scheme else {}
+        _describe(tagger, tagger.objective, facts)
+        transitions = tagger.strongest_weights(flags.top, transitions=True)
+        print("\n" + table(["weight", "transition"], (_row(w)[:2] for w in transitions), "><"))
+        rows = map(_row, tagger.strongest_weights(flags.top))
+    print("\n" + table(["weight", "label", "attribute"], rows, "><<"))
+
+
+def _describe(model: Tagger | PartModel, objective: str, facts: dict[str, str]) -> None:
+    weights = model.all_weights()
+    lines = {
+        "objective": objective,
+        "weights": f"{weights.size:,}, of which {np.count_nonzero(weights):,} non-zero",
+        "labels": " ".join(map(printable, model.label_names)),
+    } | facts
+    if layout := model.notes.get("file"):
+        lines["reads"] = "{format}, {width} fields, label in column {label_column}".format(**layout)
+    if training := model.notes.get("training"):
+        lines["training"] = (
+            "{tokens:,} tokens, l1={l1:g}, l2={l2:g}; objective {objective:.2f} after "
             "{iterations} iterations: {status}".format(**training)
         )
-    transitions = tagger.strongest_weights(flags.top, transitions=True)
-    print("\n" + table(["weight", "transition"], (_row(w)[:2] for w in transitions), "><"))
-    rows = map(_row, tagger.strongest_weights(flags.top))
-    print("\n" + table(["weight", "label", "attribute"], rows, "><<"))
+    for name, text in lines.items():
+        print(f"{name + ':':11}{text}")
 
 
 def _row(weight: Weight) -> list[object]:

@@ -17,16 +17,16 @@ class Command(NamedTuple):
 _READING = ("format", "encoding")
 COMMANDS = {
     "train": Command(
-        "Train a tagger on labelled sequences and save it.",
+        "Train a tagger, a segmenter or a parser, and save it.",
         ("train", "model"),
         (
             *("dev", "task", *_READING, "label_column", "unknown_label", "template", "pairs"),
             *("min_count", "objective", "l1", "l2", "max_iterations", "patience", "constrain"),
-            *("order", "max_labels", "json"),
+            *("tolerance", "order", "projective", "max_length", "max_labels", "json"),
         ),
     ),
     "predict": Command(
-        "Write the input with a predicted label added to each token.",
+        "Write the input with the predicted labels or trees.",
         ("model", "input"),
         ("output", *_READING),
     ),
@@ -59,11 +59,16 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
     "model": (_text, None, "The model file."),
     "output": (_text, None, "Where to write; by default standard output."),
     "dev": (_text, None, "Held-out data: stop early and keep the weights that score best on it."),
-    "task": (_choice("tag"), "tag", "What to predict."),
+    "task": (
+        _choice("tag", "segment", "dependency", "constituency"),
+        "tag",
+        "What to predict: tag (a label for each token), segment (whole chunks, from BIO tags), "
+        "dependency (CoNLL-U) or constituency (Penn brackets).",
+    ),
     "format": (
-        _choice("columns", "conllu"),
+        _choice("columns", "conllu", "brackets"),
         None,
-        "By default conllu for a .conllu file, else the model's format, else columns.",
+        "By default a parser's own, conllu for a .conllu file, the model's, or else columns.",
     ),
     "encoding": (_text, "utf-8", "Of the data, the template and the output."),
     "label_column": (
@@ -89,11 +94,39 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
     "l1": (_penalty, 0.0, "Adds l1 * sum|w| to the summed loss."),
     "l2": (_penalty, None, "Adds l2 * sum(w^2). By default 1, but 0 for perceptron and hmm."),
     "max_iterations": (_count, None, "By default 1000, or 20 epochs for perceptron and hinge."),
+    "tolerance": (
+        _penalty,
+        None,
+        "For segment and the parsers: stop when 10 iterations gain less than this share of the "
+        "objective. By default 0.001.",
+    ),
     "patience": (_count, 20, "With --dev, stop after this many iterations without a better score."),
     "constrain": (_switch, True, "If the training labels obey BIO or IOBES, predictions do too."),
+    "projective": (
+        _switch,
+        None,
+        "For dependency: forbid crossing arcs, or with --noprojective allow them. By default they "
+        "are forbidden if nine tenths of the training trees have none.",
+    ),
+    "max_length": (
+        _count,
+        None,
+        "For segment: the longest one. By default that of the longest training chunk, up to 10.",
+    ),
     "max_labels": (_count, None, "Accept up to this many labels, even if they look like words."),
     "json": (_switch, False, "Print the result as one JSON object."),
     "top": (_count, 20, "How many weights to show in each list."),
+}
+
+_ONLY_FOR = {
+    "label_column": ("tag", "segment"),
+    "template": ("tag", "segment"),
+    "unknown_label": ("tag",),
+    "order": ("tag",),
+    "constrain": ("tag",),
+    "projective": ("dependency",),
+    "max_length": ("segment",),
+    "tolerance": ("segment", "dependency", "constituency"),
 }
 
 
@@ -143,4 +176,7 @@ def parse(command: str, arguments: list[str]) -> flags.FlagValues:
             name in COMMANDS[command].required and not values[name].value
         ):
             raise UsageError(f"--{name} needs a value")
+        tasks = _ONLY_FOR.get(name) if command == "train" and values[name].present else None
+        if tasks and values.task not in tasks:
+            raise UsageError(f"--{name} is only for --task={' or '.join(tasks)}")
     return values

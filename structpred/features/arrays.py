@@ -47,3 +47,32 @@ def sorted_set(keys: np.ndarray) -> np.ndarray:
     """`np.unique` of non-negative keys, by sorting, which is several times faster than its hash."""
     keys = np.sort(keys)
     return keys[np.diff(keys, prepend=-1) != 0]
+
+
+class KeyTable:
+    """A hash table of distinct, non-negative int64 keys, which looks up many at once."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self._bits = max(4 * len(keys), 2).bit_length()
+        # Each key takes the first free slot from its own on. The last slot stays free.
+        homes = self._homes(keys)
+        order, steps = np.argsort(homes), np.arange(len(keys))
+        slots = np.maximum.accumulate(homes[order] - steps) + steps
+        size = max(1 << self._bits, int(slots.max(initial=0)) + 1) + 1
+        self._keys, self._places = np.full(size, -1, np.int64), np.full(size, -1, np.int32)
+        self._keys[slots], self._places[slots] = keys[order], order
+
+    def _homes(self, keys: np.ndarray) -> np.ndarray:
+        mixed = keys.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)  # 2^64 / the golden ratio
+        return (mixed >> np.uint64(64 - self._bits)).view(np.int64)
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The place of each key among those given, or -1."""
+        slots = self._homes(keys)
+        held = self._keys[slots]
+        waiting = np.flatnonzero((held != keys) & (held >= 0))
+        while waiting.size:
+            slots[waiting] += 1
+            held = self._keys[slots[waiting]]
+            waiting = waiting[(held != keys[waiting]) & (held >= 0)]
+        return self._places[slots]

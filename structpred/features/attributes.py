@@ -1,10 +1,12 @@
 """What is observed at each token of a corpus, before any of it is given weights."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
+
+from structpred.features import arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -12,14 +14,14 @@ class Attributes:
     """Sparse named attributes, in compressed rows, and dense blocks, for N tokens.
 
     Attributes:
-      names: the distinct attributes.
+      names: the distinct attributes: strings, or a range for those that are only numbered.
       offsets: [N + 1]: token n has entries `offsets[n]` to `offsets[n + 1]`.
       ids: each entry's place in `names`.
       values: each entry's value, or None if all are 1.
       dense: [N, D] arrays by name.
     """
 
-    names: list[str]
+    names: Sequence[Any]
     offsets: np.ndarray
     ids: np.ndarray
     values: np.ndarray | None = None
@@ -29,6 +31,24 @@ class Attributes:
     def empty(cls, tokens: int) -> "Attributes":
         """Nothing at any token."""
         return cls([], np.zeros(tokens + 1, np.int64), np.zeros(0, np.int32))
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Attributes"]) -> "Attributes":
+        """The tokens of several that have the same names, and neither values nor dense blocks."""
+        offsets = arrays.offsets_of(np.concatenate([np.diff(each.offsets) for each in pieces]))
+        return cls(pieces[0].names, offsets, np.concatenate([each.ids for each in pieces]))
+
+    def take(self, tokens: np.ndarray) -> "Attributes":
+        """Which sparse attributes these tokens have, in this order."""
+        counts = np.diff(self.offsets)[tokens]
+        owner, nth = arrays.expand(counts)
+        ids = self.ids[self.offsets[tokens][owner] + nth]
+        return Attributes(self.names, arrays.offsets_of(counts), ids)
+
+    def at_least(self, count: int) -> "Attributes":
+        """Which sparse attributes each token has, of those that occur so often."""
+        is_kept = (np.bincount(self.ids, minlength=len(self.names)) >= count)[self.ids]
+        return Attributes(self.names, arrays.offsets_of(is_kept)[self.offsets], self.ids[is_kept])
 
     def per_entry(self, per_token: np.ndarray) -> np.ndarray:
         """Repeats each token's value for each of its entries."""

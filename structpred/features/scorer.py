@@ -86,10 +86,7 @@ class LinearScorer:
         """
         if order not in (1, 2):
             raise ValueError(f"order must be 1 or 2, not {order!r}")
-        if pairs not in ("observed", "all"):
-            raise ValueError(f"pairs must be 'observed' or 'all', not {pairs!r}")
-        if min_count < 1:
-            raise ValueError(f"min_count must be at least 1, not {min_count}")
+        check_choices(pairs, min_count)
         gold, linked = np.asarray(gold, np.int64), ~features.is_first
         if gold.shape != linked.shape or ((gold < UNKNOWN) | (gold >= num_labels)).any():
             raise ValueError(
@@ -256,6 +253,14 @@ class LinearScorer:
         triples = _table(params["triple"], self.triple_cells, (labels,) * 3)
         tables = [transition, triples + params["skip"][:, None]]
         return HigherOrderChain(unary, tables, inputs.lengths, packing=inputs.packing)
+
+
+def check_choices(pairs: str, min_count: int) -> None:
+    """Of which attributes get weights, and for which labels."""
+    if pairs not in ("observed", "all"):
+        raise ValueError(f"pairs must be 'observed' or 'all', not {pairs!r}")
+    if min_count < 1:
+        raise ValueError(f"min_count must be at least 1, not {min_count}")
 
 
 def _table(weights: Any, cells: np.ndarray, shape: tuple[int, ...]) -> Array:

@@ -43,7 +43,7 @@ class Encoded:
 
 def row_size(width: int) -> int:
     """Whole vector registers, which make the gradient's scatter twice as fast."""
-    return width + -width % 8
+    return width + -width % 8 if width > 1 else 1
 
 
 def scores(encoded: Encoded, sparse_weights: Array, dense_weights: Array) -> Array:
@@ -68,6 +68,7 @@ def _add(array: Array, copies: Copies, weights: Array) -> Array:
 
 
 def _scan_rows(table: Array, rows: Array, values: Array | None, unroll: int) -> Array:
+    @functools.partial(jax.checkpoint, prevent_cse=False)  # or `grad` keeps a copy of every index
     def add(total: Array, column: tuple) -> tuple[Array, None]:
         found = table.at[column[0]].get(**_UNCHECKED)
         return total + (found if column[1] is None else found * column[1][:, None]), None
@@ -78,7 +79,9 @@ def _scan_rows(table: Array, rows: Array, values: Array | None, unroll: int) -> 
 
 @jax.custom_jvp
 def _sum_rows(table: Array, rows: Array, values: Array | None) -> Array:
-    return unfused(functools.partial(_scan_rows, unroll=_FUSED_GATHERS), table, rows, values)
+    # Unrolling copies the indices, which costs more than rows of one number can save.
+    unroll = _FUSED_GATHERS if table.shape[1] > 1 else 1
+    return unfused(functools.partial(_scan_rows, unroll=unroll), table, rows, values)
 
 
 @functools.partial(_sum_rows.defjvp, symbolic_zeros=True)

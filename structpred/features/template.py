@@ -23,10 +23,17 @@ class Columns:
     lengths: np.ndarray
 
     @classmethod
-    def of(cls, sequences: Any) -> "Columns":
-        """From sequences whose tokens are strings, or rows of strings."""
-        if isinstance(sequences, Columns):
-            return sequences
+    def of(cls, sequences: Any, fields: int | None = None) -> "Columns":
+        """From sequences whose tokens are strings, or rows of strings: as many as a model's."""
+        table = sequences if isinstance(sequences, Columns) else cls._of_rows(list(sequences))
+        if fields is not None and len(table.fields) not in (0, fields):
+            raise ValueError(
+                f"tokens have {len(table.fields)} fields, but had {fields} in training"
+            )
+        return table
+
+    @classmethod
+    def _of_rows(cls, sequences: list[Any]) -> "Columns":
         rows: list[Sequence[str]] = []
         for number, sequence in enumerate(sequences):
             if isinstance(sequence, str):
@@ -45,7 +52,7 @@ class Columns:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def split(self, per_token: Sequence[Any]) -> list[Any]:
+    def split(self, per_token: Sequence[Any] | np.ndarray) -> list[Any]:
         """Divides one value per token among the sequences."""
         return arrays.split(per_token, self.lengths)
 
@@ -130,6 +137,11 @@ class Template:
             for line in reversed(self._lines)
             for macro in line.macros
         }
+
+    def pair_lines(self) -> list[str]:
+        """The place of each `B` line that has a macro."""
+        lines = (line for line in self._lines if line.macros and line.literals[0][0] == "B")
+        return [f"{self.source}:{line.number}" for line in lines]
 
     def for_columns(self, kept: Sequence[int]) -> "Template":
         """The same attributes, from tokens that have only the fields numbered `kept`."""

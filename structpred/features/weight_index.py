@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import itertools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +27,7 @@ class WeightIndex:
     """
 
     width: int
-    names: list[str]
+    names: Sequence[Any]
     offsets: np.ndarray
     cells: np.ndarray
     dense: dict[str, int]
@@ -59,7 +61,7 @@ class WeightIndex:
 
     @classmethod
     def _from_keys(
-        cls, width: int, names: list[str], keys: np.ndarray, dense: dict[str, int]
+        cls, width: int, names: Sequence[Any], keys: np.ndarray, dense: dict[str, int]
     ) -> "WeightIndex":
         _check_size(len(keys) + sum(dense.values()) * width)
         counts = np.bincount(keys // width, minlength=len(names))
@@ -71,12 +73,28 @@ class WeightIndex:
     def _numbers(self) -> dict[str, int]:
         return dict(zip(self.names, itertools.count()))
 
-    def find(self, names: list[str]) -> np.ndarray:
+    def find(self, names: Sequence[Any]) -> np.ndarray:
         """The number of each attribute here, or -1."""
         if names == self.names:
             return np.arange(len(names), dtype=np.int32)
         found = map(self._numbers.get, names, itertools.repeat(-1))
         return np.fromiter(found, np.int32, len(names))
+
+    def uses(self, attributes: Attributes, cells: np.ndarray) -> np.ndarray:
+        """How often each weight occurs among tokens that have these attributes and cells."""
+        numbers = self.find(attributes.names)[attributes.ids].astype(np.int64)
+        found = np.sort(numbers * self.width + attributes.per_entry(cells))
+        own = self.owners * self.width + self.cells
+        return np.searchsorted(found, own, "right") - np.searchsorted(found, own)
+
+    def is_sound(self) -> bool:
+        """Whether the tables fit together. The scorers index them without bounds checks."""
+        return bool(
+            self.offsets.shape == (len(self.names) + 1,)
+            and (self.offsets[0], self.offsets[-1]) == (0, len(self.cells))
+            and (np.diff(self.offsets) >= 0).all()
+            and ((self.cells >= 0) & (self.cells < self.width)).all()
+        )
 
     @property
     def owners(self) -> np.ndarray:
@@ -90,7 +108,7 @@ class WeightIndex:
 
         The old dense blocks keep their rows.
         """
-        names, numbers = arrays.intern(old.names + self.names)
+        names, numbers = arrays.intern([*old.names, *self.names])
         old_keys = old.owners * self.width + new_cells[old.cells]
         own_keys = numbers[len(old.names) :][self.owners].astype(np.int64) * self.width + self.cells
         keys = arrays.sorted_set(np.concatenate([old_keys, own_keys]))

@@ -95,6 +95,9 @@ def derivation(semiring: Semiring, scores: Scores) -> decisions.Derivation:
     """From the end: each segment's label, then its length. Outputs are [T, K] labels, or -1."""
     chart = _fill(semiring, functools.partial(_enter, semiring), scores)
     _, size, longest, labels = scores.segments.shape
+    tables = (
+        scores.transition if size > 1 else jnp.zeros((1, 1, labels, labels), chart.totals.dtype)
+    )
 
     def trace(lane: Array, bias: Array) -> tuple[Array, Array, Array]:
         def step(state: tuple, bias: Array) -> tuple[tuple, tuple]:
@@ -107,9 +110,7 @@ def derivation(semiring: Semiring, scores: Scores) -> decisions.Derivation:
             )
             first = last - reach
             # A shared table is at every index, since indices are clipped.
-            onward = scores.transition.at[lane, jnp.maximum(first - 1, 0), :, label].get(
-                mode="clip"
-            )
+            onward = tables.at[lane, jnp.maximum(first - 1, 0), :, label].get(mode="clip")
             cell = jnp.where(last >= 0, first * longest + reach, size * longest)
             found = jnp.stack([label, reach]), jnp.stack([options, more]), cell
             return (jnp.maximum(first - 1, -1), onward), found

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from structpred.inference import numerics
 
@@ -47,8 +48,7 @@ class Semiring:
     def sum(self, values: ArrayLike, axis: numerics.Axes = -1) -> Array:
         """`plus` along one or more axes, which are removed."""
         values = jnp.asarray(values)
-        axes = [axis] if isinstance(axis, int) else axis
-        for each in sorted((each + values.ndim * (each < 0) for each in axes), reverse=True):
+        for each in sorted(normalize_axis_tuple(axis, values.ndim), reverse=True):
             if not values.shape[each]:
                 values = values.sum(each) + self.zero
             elif self.maximize:
@@ -72,7 +72,7 @@ def _larger(first: Array, second: Array) -> Array:
 
 @_larger.defjvp
 def _larger_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    return _larger(*primals), jnp.where(primals[0] >= primals[1], *tangents)
+    return _larger(*primals), jnp.where(primals[0] >= primals[1], tangents[0], tangents[1])
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))

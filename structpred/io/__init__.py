@@ -1,6 +1,7 @@
-"""Corpora, graphical models and model files."""
+"""Corpora, treebanks, graphical models and model files."""
 
+from structpred.io.brackets import Tree, read_trees
 from structpred.io.corpus import Corpus, read_corpus
 from structpred.io.uai import read_uai
 
-__all__ = ["Corpus", "read_corpus", "read_uai"]
+__all__ = ["Corpus", "Tree", "read_corpus", "read_trees", "read_uai"]

@@ -3,8 +3,10 @@
 Loading one runs no code from it. docs/model-files.md specifies the format.
 """
 
+import contextlib
 import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,15 @@ import safetensors.numpy
 
 from structpred.io import files
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DESCRIPTION = "description.json"
-_KINDS = {"params": "parameters for sp.load", "tagger": "a tagger for sp.Tagger.load"}
+_KINDS = {
+    "params": "parameters for sp.load",
+    "tagger": "a tagger for sp.Tagger.load",
+    "segment": "a segmenter for sp.Segmenter.load",
+    "dependency": "a parser for sp.DependencyParser.load",
+    "constituency": "a parser for sp.ConstituencyParser.load",
+}
 
 
 def write(
@@ -33,18 +41,39 @@ def write(
 
 def read(path: files.PathLike, kind: str) -> tuple[Any, dict[str, np.ndarray]]:
     """The description and arrays of a file of this kind, or a ValueError that says what it is."""
+    with _opened(path) as file:
+        header = file.metadata() or {}
+        _check_header(path, header, kind)
+        tensors = {name: file.get_tensor(name) for name in list(file.keys())}
+    if header.get("sha256") != _checksum(tensors):
+        raise ValueError(f"{path}: the model file is damaged: its checksum does not match")
+    return json.loads(tensors.pop(_DESCRIPTION).tobytes()), tensors
+
+
+def kind_of(path: files.PathLike) -> str:
+    """What a file says that it holds."""
+    with _opened(path) as file:
+        return (file.metadata() or {}).get("kind", "")
+
+
+@contextlib.contextmanager
+def _opened(path: files.PathLike) -> Iterator[Any]:
     # Gives the usual errors for a missing file or a folder.
     Path(path).open("rb").close()
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            header = file.metadata() or {}
-            _check_header(path, header, kind)
-            tensors = {name: file.get_tensor(name) for name in list(file.keys())}
+            yield file
     except (safetensors.SafetensorError, TypeError, OSError) as error:
         raise ValueError(f"{path}: damaged, or not a structpred model file ({error})") from None
-    if header.get("sha256") != _checksum(tensors):
-        raise ValueError(f"{path}: the model file is damaged: its checksum does not match")
-    return json.loads(tensors.pop(_DESCRIPTION).tobytes()), tensors
+
+
+@contextlib.contextmanager
+def reporting_damage(path: files.PathLike) -> Iterator[None]:
+    """For building a model from what `read` gave."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, IndexError) as error:
+        raise ValueError(f"{path}: the model file is damaged: {error}") from None
 
 
 def _check_header(path: files.PathLike, header: dict[str, str], kind: str) -> None:

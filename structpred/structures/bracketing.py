@@ -1,14 +1,10 @@
 """What binary trees over spans share. An output is a label, or `ABSENT`, for each [first, last]."""
 
-from typing import Self
-
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from structpred.inference import numerics
-from structpred.structures import checks
-from structpred.structures.checks import ABSENT, UNKNOWN, compiled
+from structpred.structures.checks import ABSENT
 from structpred.structures.sized import SizedStructure
 
 
@@ -21,18 +17,8 @@ class Bracketing(SizedStructure):
         first, last = jnp.ogrid[: self._size, : self._size]
         return (first <= last) & (last < self.lengths[..., None, None])
 
-    def given(self, y: ArrayLike) -> Self:
-        """Holds the labelled spans of `y` and forbids the `ABSENT`; `UNKNOWN` ones stay free."""
-        return self._given(self._labels(y, UNKNOWN, leading_axes=False))
-
-    @compiled
-    def _given(self, y: Array) -> Self:
-        allowed = (y[..., None] == UNKNOWN) | (y[..., None] == jnp.arange(self._table.shape[-1]))
-        allowed &= ~crossing(self.mask & (y >= 0))[..., None]
-        wrong = self._is_wrong(y, UNKNOWN)[..., None]
-        return self._with_table(
-            checks.poison(jnp.where(allowed | wrong, self._table, -jnp.inf), wrong)
-        )
+    def _conflicts(self, known: Array) -> Array:
+        return crossing(known)
 
     def _is_tree(self, y: Array) -> Array:
         used = self.mask & (y != ABSENT)
@@ -42,17 +28,18 @@ class Bracketing(SizedStructure):
     def _span_shifts(self, peaks: Array) -> tuple[Array, Array]:
         """Constants to take from [..., T, T] best scores, and what they take from every tree.
 
-        A tree has every word, and n - 1 wider spans. For those the constant is a median, which
-        neither one huge score nor a mask can move.
+        A tree has every word, the whole sentence, and n - 2 other spans. For those the constant is
+        a median, which neither one huge score nor a mask can move.
         """
-        is_word = jnp.eye(self._size, dtype=bool)
-        words = numerics.finite_or_zero(jnp.diagonal(peaks, 0, -2, -1))
-        by_start = jnp.sort(jnp.where(is_word, -jnp.inf, peaks).max(-1), descending=True)
-        middle = (by_start > -(jnp.finfo(peaks.dtype).eps ** -0.5)).sum(-1, keepdims=True) // 2
-        # With no ordinary score, all are masks or all are low, and the best stands for them.
-        wider = numerics.finite_or_zero(jnp.take_along_axis(by_start, middle, -1))
-        shifts = jnp.where(is_word, words[..., None], wider[..., None])
-        return shifts, words.sum(-1) + jnp.maximum(self.lengths - 1, 0) * wider[..., 0]
+        first, last = jnp.ogrid[: self._size, : self._size]
+        is_sure = (first == last) | (first == 0) & (last + 1 == self.lengths[..., None, None])
+        sure = jnp.where(is_sure, numerics.finite_or_zero(peaks), 0)
+        by_start = jnp.sort(jnp.where(is_sure, -jnp.inf, peaks).max(-1), descending=True)
+        # Very low scores are taken for masks, unless all are low: then the best stands for them.
+        ordinary = (by_start > -(jnp.finfo(peaks.dtype).eps ** -0.5)).sum(-1, keepdims=True)
+        other = numerics.finite_or_zero(jnp.take_along_axis(by_start, ordinary // 2, -1))
+        offset = sure.sum((-2, -1)) + jnp.maximum(self.lengths - 2, 0) * other[..., 0]
+        return jnp.where(is_sure, sure, other[..., None]), offset
 
 
 def widest(used: Array) -> tuple[Array, Array]:

@@ -114,7 +114,7 @@ def refuse_labels(
     if label == UNKNOWN:
         raise ValueError(
             f"the {name} at {index} is UNKNOWN, which this query cannot sum over; "
-            "use `given` or `losses.conditional_likelihood`"
+            "`losses.conditional_likelihood` can, for a structure that has `given`"
         )
     raise ValueError(f"{name} {label} at {index} is outside 0..{count - 1}")
 

@@ -46,7 +46,7 @@ def iobes(labels: Sequence[str]) -> dict[str, np.ndarray]:
 
 
 def brackets(known: ArrayLike) -> Array:
-    """The spans that keep known brackets, with any labels. Use as `tree.constrain(brackets(known))`.
+    """The spans that keep known brackets, with any labels: `tree.constrain(brackets(known))`.
 
     Args:
       known: [..., T, T] booleans: first word, last word. It must be false past the length.

@@ -109,7 +109,7 @@ class DependencyTree(SizedStructure):
         return tree._with_scores(1, keep_allowed(self.labels, labels, "labels"))
 
     def given(self, y: Any) -> Self:
-        """Holds the heads and labels of `y`; `UNKNOWN` ones stay free, as do all if heads are alone."""
+        """Holds the heads and labels of `y`, or just heads; `UNKNOWN` ones stay free."""
         if self.labels is not None and not isinstance(y, tuple):
             y = y, jnp.full(self._size, UNKNOWN)
         return self._by_word(self._parts(y, UNKNOWN, leading_axes=False), UNKNOWN, None)

@@ -115,14 +115,22 @@ class Grammar(Bracketing):
         """The same distribution, with typical scores moved to 0 to preserve precision."""
         return self._centered()[0]
 
-    def _centered(self) -> tuple[Self, Array]:
+    def _cleared(self) -> tuple[Array, Array, Array]:
+        """Each example's own scores, without what it is too short to use."""
         table, rules, root = self.scores
-        peaks = jnp.where(self.mask, lax.stop_gradient(table).max(-1), -jnp.inf)
-        shifts, offset = self._span_shifts(peaks)
+        return (
+            jnp.where(self.mask[..., None], table, -jnp.inf),
+            jnp.where(self.lengths[..., None, None, None] > 1, rules, 0),
+            jnp.where(self.lengths[..., None] > 0, root, 0),
+        )
+
+    def _centered(self) -> tuple[Self, Array]:
+        table, rules, root = self._cleared()
+        shifts, offset = self._span_shifts(lax.stop_gradient(table).max(-1))
         rule_peak, root_peak = numerics.peak(rules, (-3, -2, -1)), numerics.peak(root, -1)
         offset += jnp.maximum(self.lengths - 1, 0) * rule_peak[..., 0, 0, 0]
         scores = table - shifts[..., None], rules - rule_peak, root - root_peak
-        return self._replace(scores=scores), offset + (self.lengths > 0) * root_peak[..., 0]
+        return self._replace(scores=scores), offset + root_peak[..., 0]
 
     @compiled
     def _score(self, on_spans: Array, y: Array) -> Array:
@@ -142,9 +150,7 @@ class Grammar(Bracketing):
         return self._legal_score(total + jnp.where(self.lengths > 0, top, 0), self._is_tree(y))
 
     def _problem(self) -> grammar.Scores:
-        table, *shared = self.scores
-        own = (jnp.broadcast_to(each, (len(table), *each.shape[1:])) for each in shared)
-        return grammar.Scores(jnp.where(self.mask[..., None], table, -jnp.inf), *own, self.lengths)
+        return grammar.Scores(*self._cleared(), self.lengths)
 
     def _totals(self, semiring: Semiring) -> Array:
         centered, offset = self._centered()

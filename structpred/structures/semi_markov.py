@@ -1,5 +1,6 @@
 """Segmentations of a sequence into labelled segments."""
 
+import math
 from typing import Self
 
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from jax.typing import ArrayLike
 from structpred.inference import decisions, numerics, semi_markov
 from structpred.inference.semirings import LOG, Semiring
 from structpred.structures import checks
-from structpred.structures.checks import ABSENT, UNKNOWN, compiled
+from structpred.structures.checks import ABSENT, compiled
 from structpred.structures.sized import SizedStructure
 from structpred.structures.structure import as_scores, keep_allowed, pick
 
@@ -100,19 +101,14 @@ class SemiMarkov(SizedStructure):
                 found = found._with_scores(place, keep_allowed(scores, flags, name))
         return found
 
-    def given(self, y: ArrayLike) -> Self:
-        """Holds the labelled segments of `y` and forbids the `ABSENT`; `UNKNOWN` ones stay free."""
-        return self._given(self._labels(y, UNKNOWN, leading_axes=False))
-
     @compiled
     def locally_normalized(self) -> Self:
         """The MEMM: each segment and its label are chosen given the label before.
 
         Apply constraints before it, and known segments after it. A label that nothing may follow
-        scores `-inf`. Normalising the result again changes nothing.
+        scores `-inf`. Normalising the result again changes nothing. Since each choice is normalised
+        alone, a finite mask such as -1e9 does not act like `-inf` here.
         """
-        if self._is_local:
-            return self
         segments, tables, start, end = self._cleared().scores
         is_last = (self._lasts + 1 == self.lengths[..., None, None])[..., None]
         segments += jnp.where(is_last, end[..., None, None, :], 0)
@@ -126,18 +122,12 @@ class SemiMarkov(SizedStructure):
             numerics.log_softmax(start - numerics.peak(start, -1) + by_label[..., 0, :], -1),
             jnp.zeros_like(end),
         )
-        return self._replace(scores=scores, _is_local=True)
+        return self._replace(scores=scores)
 
     @compiled
     def centered(self) -> Self:
         """The same distribution, with the scores moved near 0 to preserve precision."""
         return self._centered()[0]
-
-    _is_local = False
-    static = ("_is_local",)
-
-    def _with_scores(self, place: int, scores: Array) -> Self:
-        return super()._with_scores(place, scores)._replace(_is_local=False)
 
     @property
     def _lasts(self) -> Array:
@@ -171,21 +161,14 @@ class SemiMarkov(SizedStructure):
         total += jnp.where(self.lengths > 0, edges, 0)
         return self._legal_score(total, (self._coverage(used) == is_real).all(-1))
 
-    @compiled
-    def _given(self, y: Array) -> Self:
-        known = self.mask & (y >= 0)
-        allowed = (y[..., None] == UNKNOWN) | (y[..., None] == jnp.arange(self.segments.shape[-1]))
-        own = known * jnp.arange(1, y.shape[-1] + 1)
-        allowed &= (self._over_segments(self._coverage(known)) == own)[..., None]
-        wrong = self._is_wrong(y, UNKNOWN)[..., None]
-        return self._with_table(
-            checks.poison(jnp.where(allowed | wrong, self.segments, -jnp.inf), wrong)
-        )
+    def _conflicts(self, known: Array) -> Array:
+        own = known * jnp.arange(1, known.shape[-1] + 1)
+        return self._over_segments(self._coverage(known)) != own
 
     def _cleared(self) -> Self:
         segments, tables, *edges = self.scores
         is_real = self.lengths[..., None] > 0
-        if tables.shape[-3] != 1 or tables.shape[:-3] != (1,) * self.lengths.ndim:
+        if math.prod(tables.shape[:-2]) != 1 or self._size == 2:  # else it is shared
             steps = jnp.arange(1, tables.shape[-3] + 1) < self.lengths[..., None]
             tables = jnp.where(steps[..., None, None], tables, 0)
         edges = [jnp.where(is_real, edge, 0) for edge in edges]
@@ -203,17 +186,26 @@ class SemiMarkov(SizedStructure):
         rates = lax.cummax(best / jnp.arange(1, best.shape[-1] + 1), best.ndim - 1, True)
         # Whole numbers add up exactly.
         shifts = numerics.finite_or_zero(jnp.round(self._covering(rates, -jnp.inf).max(-1)))
-        segments -= (self._over_segments(shifts) - entering)[..., None]
+        segments = _sum_of_three(
+            segments, -self._over_segments(shifts)[..., None], entering[..., None]
+        )
         scores = segments, *map(jnp.subtract, (tables, start, end), peaks)
         return self._replace(scores=scores), shifts.sum(-1) + (peaks[1] + peaks[2])[..., 0]
 
-    def _totals(self, semiring: Semiring) -> Array:
+    def _problem(self) -> tuple[semi_markov.Scores, Array]:
         centered, offset = self._centered()
-        return (
-            semi_markov.total(semiring, semi_markov.Scores(*centered.scores, self.lengths)) + offset
-        )
+        return semi_markov.Scores._make([*centered.scores, self.lengths]), offset
+
+    def _totals(self, semiring: Semiring) -> Array:
+        problem, offset = self._problem()
+        return semi_markov.total(semiring, problem) + offset
 
     def _derivation(self, semiring: Semiring) -> tuple[decisions.Derivation, Array]:
-        centered, offset = self._centered()
-        problem = semi_markov.Scores(*centered.scores, self.lengths)
+        problem, offset = self._problem()
         return semi_markov.derivation(semiring, problem), offset
+
+
+def _sum_of_three(scores: Array, shift: Array, entering: Array) -> Array:
+    """The shift cancels the larger of the others, and so must meet it first."""
+    is_early = jnp.abs(shift + entering) < jnp.abs(entering)
+    return scores + jnp.where(is_early, shift + entering, shift) + jnp.where(is_early, 0, entering)

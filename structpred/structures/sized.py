@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from structpred.inference import decisions, numerics
 from structpred.inference.semirings import LOG, MAX, Semiring
 from structpred.structures import checks
-from structpred.structures.checks import ABSENT, compiled
+from structpred.structures.checks import ABSENT, UNKNOWN, compiled
 from structpred.structures.structure import Structure
 
 
@@ -25,6 +25,7 @@ class SizedStructure(Structure):
     """
 
     lengths: Array
+    has_unused_cells = True
 
     def _set_lengths(self, lengths: ArrayLike | None, batch: tuple[int, ...], size: int) -> None:
         if size < 1:
@@ -53,7 +54,7 @@ class SizedStructure(Structure):
 
     def total(self, semiring: Semiring) -> Array:
         """[...]: log Z under `sp.semirings.LOG`, and the best score under `MAX`."""
-        return self._checked(self._flat()._totals(semiring).reshape(self.lengths.shape))
+        return self._checked(self._unflat(self._flat()._totals(semiring)))
 
     @compiled
     def marginals(self) -> Array:
@@ -76,7 +77,7 @@ class SizedStructure(Structure):
         found, totals = decisions.best_k(derivation, k)
         outputs, scores = (
             self._outputs(found, totals),
-            (totals + offset).reshape(k, *self.lengths.shape),
+            self._unflat(totals + offset, 1),
         )
         # The search's own totals are in order; scoring again only supplies the gradient.
         return outputs, numerics.settled(scores + numerics.only_gradient(self.score(outputs)))
@@ -91,6 +92,23 @@ class SizedStructure(Structure):
         found = jax.tree.map(lambda each: each.reshape(*shape, *each.shape[1:]), found)
         return self._outputs(found, jnp.broadcast_to(totals, (*shape, len(totals))))
 
+    def given(self, y: Any) -> Self:
+        """Holds the labelled cells of `y` and forbids the `ABSENT`; `UNKNOWN` ones stay free."""
+        return self._given(self._labels(y, UNKNOWN, leading_axes=False))
+
+    @compiled
+    def _given(self, y: Array) -> Self:
+        allowed = (y[..., None] == UNKNOWN) | (y[..., None] == jnp.arange(self._table.shape[-1]))
+        allowed &= ~self._conflicts(self.mask & (y >= 0))[..., None]
+        wrong = self._is_wrong(y, UNKNOWN)[..., None]
+        return self._with_table(
+            checks.poison(jnp.where(allowed | wrong, self._table, -jnp.inf), wrong)
+        )
+
+    def _conflicts(self, known: Array) -> Array:
+        """The cells that no output can use together with all the known ones."""
+        return jnp.zeros_like(known)
+
     def _best(self) -> tuple[Any, Array]:
         derivation = jax.lax.stop_gradient(self)._derivation(MAX)[0]
         return decisions.best(derivation), derivation.totals
@@ -102,14 +120,17 @@ class SizedStructure(Structure):
     def _outputs(self, found: Any, totals: Array) -> Any:
         """From [..., B, *cells], and the [..., B] scores that say which exist."""
         shape = (*totals.shape[:-1], *self.lengths.shape)
-        exists = self._checked(totals.reshape(shape)) > -jnp.inf
+        exists = self._checked(self._unflat(totals, totals.ndim - 1)) > -jnp.inf
 
         def output(each: Array) -> Array:
-            cells = each.shape[totals.ndim :]
-            each = each.reshape(*shape, *cells)
+            cells, each = each.shape[totals.ndim :], self._unflat(each, totals.ndim - 1)
             return jnp.where(exists.reshape(shape + (1,) * len(cells)) & (each >= 0), each, ABSENT)
 
         return jax.tree.map(output, found)
+
+    @property
+    def _real(self) -> Array:
+        return self.mask
 
     def _ready(self) -> Self:
         return self
@@ -122,13 +143,16 @@ class SizedStructure(Structure):
             own, rest = array.shape[: len(batch)], array.shape[len(batch) :]
             if math.prod(own) != 1:
                 array, own = jnp.broadcast_to(array, batch + rest), batch
+            if 0 in own:  # An empty example stands in, so that there is one to index.
+                return jnp.zeros((1, *rest), array.dtype)
             return array.reshape(math.prod(own), *rest)
 
         flat = jax.tree.map(flatten, self)
         return flat._replace(lengths=flat.lengths.clip(0, self._size))
 
-    def _unflat(self, array: Array) -> Array:
-        return array.reshape(self.lengths.shape + array.shape[1:])
+    def _unflat(self, array: Array, axis: int = 0) -> Array:
+        shape = array.shape[:axis] + self.lengths.shape + array.shape[axis + 1 :]
+        return jax.lax.slice_in_dim(array, 0, self.lengths.size, axis=axis).reshape(shape)
 
     def _checked(self, values: Array) -> Array:
         """Per-example values, or NaN for a traced length that is out of range."""

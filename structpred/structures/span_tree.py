@@ -53,14 +53,13 @@ class SpanTree(Bracketing):
 
         `inside() + outside() - log Z` is the log of `marginals()`. Padding is `-inf`.
         """
-        summed = sum(sum_labels(LOG, self.scores, self.mask))
         shares = numerics.log_softmax(jnp.where(self.mask[..., None], self.scores, 0), -1)
-        return numerics.settled(self._log_charts(summed)[0][..., None] + shares)
+        return numerics.settled(self._log_charts()[0][..., None] + shares)
 
     @compiled
     def outside(self) -> Array:
         """[..., T, T, L]: the log sum over the rest of the tree, the same for each label."""
-        around = self._log_charts(sum(sum_labels(LOG, self.scores, self.mask)))[1]
+        around = self._log_charts()[1]
         return jnp.broadcast_to(
             jnp.where(self.mask, around, -jnp.inf)[..., None], self.scores.shape
         )
@@ -71,8 +70,8 @@ class SpanTree(Bracketing):
         shifts = self._span_shifts(sum_labels(MAX, self.scores, self.mask)[0])[0]
         return self._with_table(self.scores - shifts[..., None])
 
-    def _log_charts(self, summed: Array) -> tuple[Array, ...]:
-        flat = self._replace(scores=summed)._flat()
+    def _log_charts(self) -> tuple[Array, ...]:
+        flat = self._replace(scores=jnp.add(*sum_labels(LOG, self.scores, self.mask)))._flat()
         return tuple(map(self._unflat, cky.log_charts(flat.scores, flat.lengths)))
 
     def _unlabelled(self, semiring: Semiring) -> tuple[Array, Array]:

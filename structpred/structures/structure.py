@@ -18,12 +18,15 @@ from structpred.structures.checks import ABSENT, compiled
 class Structure(abc.ABC):
     """A distribution with p(y) proportional to exp(score(y)). Write `score` and `total`.
 
-    An output gives a label to each of some *cells*, and `ABSENT` to those that it does not use.
+    An output gives a label to each of some *cells*, and `ABSENT` to any that it does not use.
     A subclass is a pytree of its attributes, and may be a dataclass.
 
     Attributes:
       scores: the table [..., *cells, L] of each label's score in each cell; or a tuple of that and
         any further scores. Every score of an output must come from here, unchanged.
+      mask: None, or [..., *cells] booleans that are false for padding. Whatever the table holds
+        there, `total` reads 0.
+      has_unused_cells: whether an output may be `ABSENT` in a cell that is not padding.
       static: names the attributes that are settings, and not arrays.
 
     >>> class Choices(Structure):
@@ -38,9 +41,14 @@ class Structure(abc.ABC):
     """
 
     scores: Any
+    mask: Any = None
+    has_unused_cells: ClassVar[bool] = False
     static: ClassVar[tuple[str, ...]] = ()
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if vars(cls).get("__slots__"):
+            raise TypeError("a Structure is a pytree of its __dict__, so it cannot have slots")
         jax.tree_util.register_pytree_node_class(cls)
 
     @abc.abstractmethod
@@ -54,18 +62,14 @@ class Structure(abc.ABC):
     def total(self, semiring: Semiring) -> Array:
         """[...]: the semiring's sum, over all outputs, of the product of their parts' scores."""
 
-    @property
-    def mask(self) -> Array:
-        """[..., *cells]: false for padding, whose scores `total` reads as 0, whatever they were."""
-        return jnp.ones(jnp.shape(self._table)[:-1], bool)
-
     def centered(self) -> Self:
         """The same distribution. Override it to bring large scores near 0, which saves digits."""
         return self
 
     def cell_scores(self, y: ArrayLike) -> Array:
-        """[..., *cells]: the score of `y`'s label in each cell, or 0 if unused. It checks `y`."""
-        return _cell_scores(self._ready()._table, self.mask, self._labels(y))
+        """[..., *cells]: the score of `y`'s label in each cell, or 0 in padding. It checks `y`."""
+        unused = 0 if self.has_unused_cells else -jnp.inf
+        return _cell_scores(self._ready()._table, self._real, self._labels(y), unused)
 
     # Probabilities
 
@@ -94,7 +98,8 @@ class Structure(abc.ABC):
 
     def kl(self, other: Self) -> Array:
         """KL(self || other); `+inf` where `other` forbids an output that this one allows."""
-        own, theirs = (jax.tree.flatten(each) for each in (self, other))
+        own: Any = jax.tree.flatten(self)
+        theirs: Any = jax.tree.flatten(other)
         if (
             own[1] != theirs[1]
             or any(
@@ -104,7 +109,7 @@ class Structure(abc.ABC):
             or jnp.shape(self._table) != jnp.shape(other._table)
         ):
             raise ValueError(f"kl needs the same kind, settings and shape: {self!r} and {other!r}")
-        if not checks.is_traced(same := jnp.all(self.mask == other.mask)) and not same:
+        if not checks.is_traced(same := jnp.all(self._real == other._real)) and not same:
             raise ValueError("kl needs two structures with the same lengths")
         return self._kl(other)
 
@@ -160,6 +165,11 @@ class Structure(abc.ABC):
     def _table(self) -> Array:
         return self.scores[0] if isinstance(self.scores, tuple) else self.scores
 
+    @property
+    def _real(self) -> Array:
+        cells = jnp.shape(self._table)[:-1]
+        return jnp.broadcast_to(jnp.asarray(True if self.mask is None else self.mask, bool), cells)
+
     def _with_table(self, table: Array) -> Self:
         return (
             self._with_scores(0, table)
@@ -173,17 +183,17 @@ class Structure(abc.ABC):
     def _ready(self) -> Self:
         """With scores of one float type, and clean padding."""
         ready = self._replace(scores=as_scores(self.scores))
-        return ready._with_table(jnp.where(jnp.asarray(self.mask)[..., None], ready._table, 0))
+        return ready._with_table(jnp.where(self._real[..., None], ready._table, 0))
 
     def _labels(self, y: ArrayLike, also: int = ABSENT, leading_axes: bool = True) -> Array:
         """Checks shape and, where the values are at hand, range. `ABSENT` is always legal."""
-        counts = jnp.asarray(self.mask) * jnp.shape(self._table)[-1]
+        counts = self._real * jnp.shape(self._table)[-1]
         y = as_output(y, "labels", counts.shape, leading_axes)
         checks.refuse_labels(y * (y != ABSENT), counts, also, whole_rows=False)
         return jnp.asarray(y).astype(jnp.int32)
 
     def _is_wrong(self, y: Array, also: int = ABSENT) -> Array:
-        return _out_of_range(y, jnp.shape(self._table)[-1], also) & self.mask
+        return _out_of_range(y, jnp.shape(self._table)[-1], also) & self._real
 
     def _expected_counts(self, scores: Array, put: Any, semiring: Semiring = LOG) -> Array:
         """Of scores that lead with the batch's axes; `put` gives the structure that holds them."""
@@ -224,7 +234,7 @@ class Structure(abc.ABC):
             lambda: own._replace(scores=marks)._ready().total(MAX) > 0.5,
         )
         kl = jnp.where(log_z == -jnp.inf, 0, jnp.where(escapes & ~jnp.isnan(kl), jnp.inf, kl))
-        differs = jnp.broadcast_to(self.mask != other.mask, own._table.shape[: jnp.ndim(self.mask)])
+        differs = self._real != other._real
         return checks.poison(kl, differs.any(range(kl.ndim, differs.ndim)))
 
 
@@ -270,6 +280,6 @@ def _out_of_range(y: Array, labels: int, also: int) -> Array:
 
 
 @compiled
-def _cell_scores(table: Array, mask: Array, y: Array) -> Array:
-    scores = jnp.where(mask & (y != ABSENT), pick(table, y), 0)
+def _cell_scores(table: Array, mask: Array, y: Array, unused: float) -> Array:
+    scores = jnp.where(mask, jnp.where(y == ABSENT, unused, pick(table, y)), 0)
     return checks.poison(scores, mask & _out_of_range(y, table.shape[-1], ABSENT))

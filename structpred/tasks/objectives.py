@@ -1,12 +1,14 @@
 """The ways to train a tagger, by name. Each is a loss and settings for `sp.fit`."""
 
 import functools
+import warnings
 from typing import Any
 
 import optax
 
 from structpred import losses
 from structpred.optim import lbfgs, proximal_adam
+from structpred.training.result import FitResult, Status
 
 SUMS_OVER_UNKNOWN = ("crf", "memm")
 # These have kinks, where L-BFGS stalls.
@@ -29,6 +31,13 @@ _LEARNING_RATE = 0.05
 def default_l2(objective: str) -> float:
     """1, except where a penalty has no meaning: the perceptron loss is 0 at w = 0."""
     return 0.0 if objective in ("perceptron", "hmm") else 1.0
+
+
+def warn_if_short(result: FitResult) -> None:
+    """Tells the caller of `train`."""
+    if result.status in (Status.STALLED, Status.LINE_SEARCH_FAILED, Status.DIVERGED):
+        message = f"training ended short of the optimum: {result.status}"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def fit_settings(

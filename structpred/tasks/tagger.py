@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -182,12 +181,7 @@ class Tagger:
                 progress=progress,
                 **objectives.fit_settings(objective, is_partial, len(data), max_iterations, sizes),
             )
-        if result.status in (Status.STALLED, Status.LINE_SEARCH_FAILED, Status.DIVERGED):
-            warnings.warn(
-                f"training ended short of the optimum: {result.status}",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+        objectives.warn_if_short(result)
         tagger.params, tagger.result = jax.device_get(result.params), result
         return tagger
 
@@ -211,6 +205,15 @@ class Tagger:
         for block, inputs in self._encode(extracted):
             yield block, self._run(_itself, self.scheme, self.params, inputs, None)
 
+    @property
+    def label_names(self) -> list[str]:
+        """The labels as text."""
+        return list(map(str, self.labels))
+
+    def all_weights(self) -> np.ndarray:
+        """Every weight of the model, in one row."""
+        return np.concatenate([np.ravel(each) for each in self.params.values()])
+
     def strongest_weights(self, count: int, *, transitions: bool = False) -> list[Weight]:
         """The non-zero weights of greatest size: of attributes, or of plain transitions."""
         found = []
@@ -230,7 +233,7 @@ class Tagger:
         return cls(**tagger_file.read(path, features))
 
     def __repr__(self) -> str:
-        size = sum(weights.size for weights in self.params.values())
+        size = self.all_weights().size
         return f"Tagger({self.objective}, {len(self.labels)} labels, {size:,} weights)"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -239,11 +242,7 @@ class Tagger:
     def _extract(self, sequences: Any) -> Features:
         sequences = _as_sequence(sequences)
         if self.fields is not None and isinstance(self.features, Template):
-            sequences = Columns.of(sequences)
-            if len(sequences.fields) not in (0, self.fields):
-                raise ValueError(
-                    f"tokens have {len(sequences.fields)} fields, but had {self.fields} in training"
-                )
+            sequences = Columns.of(sequences, self.fields)
         return _extract(self.features, sequences, self.objective)
 
     def _encode(

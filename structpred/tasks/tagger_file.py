@@ -16,6 +16,12 @@ _PLAIN = ("labels", "objective", "scheme", "fields", "notes")
 
 def write(path: PathLike, tagger: dict[str, Any]) -> None:
     """Saves the fields of a Tagger."""
+    # A reader of format 1 would skip the triples without a word.
+    model_file.write(path, "tagger", *pack(tagger), version=tagger["scorer"].order)
+
+
+def pack(tagger: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The description and the tensors."""
     scorer: LinearScorer = tagger["scorer"]
     description = {name: tagger[name] for name in _PLAIN}
     description["features"] = _describe(tagger["features"])
@@ -26,8 +32,7 @@ def write(path: PathLike, tagger: dict[str, Any]) -> None:
         arrays |= {f"{kind}.offsets": index.offsets, f"{kind}.cells": index.cells}
     if scorer.triple_cells is not None:
         arrays["triple.cells"] = scorer.triple_cells
-    # A reader of format 1 would skip the triples without a word.
-    model_file.write(path, "tagger", description, arrays, version=1 if scorer.order == 1 else 2)
+    return description, arrays
 
 
 def _describe(features: Extractor) -> dict[str, Any]:
@@ -40,21 +45,26 @@ def _describe(features: Extractor) -> dict[str, Any]:
 
 def read(path: PathLike, features: Extractor | None) -> dict[str, Any]:
     """The fields of a Tagger."""
-    description, arrays = model_file.read(path, "tagger")
-    try:
-        fields = {name: description[name] for name in _PLAIN}
-        fields["scorer"] = scorer = _scorer(description, arrays)
-        fields["params"] = {name: arrays[f"weights.{name}"] for name in scorer.zeros()}
-        _check(fields)
-        features = features or _features(description["features"])
-    except (KeyError, TypeError, ValueError, IndexError) as error:
-        raise ValueError(f"{path}: the model file is damaged: {error}") from None
-    if features is None:
+    contents = model_file.read(path, "tagger")
+    with model_file.reporting_damage(path):
+        fields = unpack(*contents, features)
+    if fields["features"] is None:
         raise ValueError(
             f"{path}: the model's features are Python functions, which a file cannot hold; "
             "give them again, as in sp.Tagger.load(path, features=...)"
         )
-    return fields | {"features": features}
+    return fields
+
+
+def unpack(
+    description: Any, arrays: dict[str, np.ndarray], features: Extractor | None
+) -> dict[str, Any]:
+    """The inverse of `pack`, with `features` in place of the stored ones if given."""
+    fields = {name: description[name] for name in _PLAIN}
+    fields["scorer"] = scorer = _scorer(description, arrays)
+    fields["params"] = {name: arrays[f"weights.{name}"] for name in scorer.zeros()}
+    _check(fields)
+    return fields | {"features": features or _features(description["features"])}
 
 
 def _features(described: dict[str, Any]) -> Extractor | None:
@@ -85,11 +95,7 @@ def _check(fields: dict[str, Any]) -> None:
     if scorer.triple_cells is not None:
         cells.append((scorer.triple_cells, scorer.num_labels**3))
     sound = [fields["params"][name].shape == zeros.shape for name, zeros in scorer.zeros().items()]
-    for index in scorer.indexes.values():
-        cells.append((index.cells, index.width))
-        sound.append(index.offsets.shape == (len(index.names) + 1,))
-        sound.append(index.offsets[0] == 0 and index.offsets[-1] == len(index.cells))
-        sound.append(bool((np.diff(index.offsets) >= 0).all()))
+    sound += [index.is_sound() for index in scorer.indexes.values()]
     sound += [bool(((values >= 0) & (values < width)).all()) for values, width in cells]
     sound += [
         fields["objective"] in objectives.NAMES,

@@ -7,7 +7,7 @@
 
 import bisect
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -94,6 +94,44 @@ def plan(
         width = width if round_shapes else max(1, lengths[group].max())
         blocks += _one_per_row(group, starts, lengths, int(width), positions, round_shapes)
     return blocks
+
+
+def plan_by_cost(
+    lengths: np.ndarray, cost: Callable[[int], int], budget: int, shape_cost: float | None
+) -> list[Block]:
+    """A row for each sequence, for structures whose cost grows faster than the length.
+
+    Args:
+      lengths: of each sequence.
+      cost: of one row of a given length.
+      budget: the cost of a block.
+      shape_cost: what each further shape is charged, for compiling, against the padding that it
+        saves. With None the shapes are powers of two, which other corpora are likely to get too.
+    """
+    starts, blocks = np.cumsum(lengths) - lengths, []
+    if shape_cost is None:
+        widths = sorted({_power_of_two(max(length, 16)) for length in set(lengths.tolist())})
+    else:
+        widths = _cheapest_widths(np.maximum(lengths, 2), cost, shape_cost)
+    chosen = np.searchsorted(widths, lengths)
+    for number, width in enumerate(widths):
+        group, rows = np.flatnonzero(chosen == number), max(1, budget // cost(width))
+        blocks += _one_per_row(group, starts, lengths, width, rows * width, shape_cost is None)
+    return blocks
+
+
+def _cheapest_widths(
+    lengths: np.ndarray, cost: Callable[[int], int], shape_cost: float
+) -> list[int]:
+    sizes, counts = np.unique(lengths, return_counts=True)
+    shorter = np.concatenate([[0], np.cumsum(counts)])
+    totals = [0.0]  # of the best choice for the n shortest sizes
+    choices: list[list[int]] = [[]]
+    for n, size in enumerate(sizes.tolist(), 1):
+        options = np.array(totals) + (shorter[n] - shorter[:n]) * cost(size) + shape_cost
+        totals.append(options.min())
+        choices.append([*choices[options.argmin()], size])
+    return choices[-1]
 
 
 def _power_of_two(least: int) -> int:

@@ -140,6 +140,9 @@ class _Stage(NamedTuple):
         shape = rows or self.stop - 1, self.spans, *table.shape[2:]
         return lax.dynamic_slice(table, _index(table, corner), shape, allow_negative_indices=False)
 
+    def added(self, table: Array, corner: tuple[Any, Any], values: Array) -> Array:
+        return self.read(table, corner) + values
+
 
 def _write(table: Array, corner: tuple[Any, Any], values: Array) -> Array:
     index = _index(table, corner)
@@ -239,11 +242,7 @@ def _posteriors(system: System, problem: Problem, widths: Array, chart: Chart) -
             to_left, to_right, used = system.spread(params, width, *children, kept, posterior)
             by_start[rule.left] += to_left
             # Added apart from the write, since a loop that updates in place is not vectorised.
-            total = numerics.unfused(
-                lambda table, more: stage.read(table, corner) + more,
-                by_end[rule.right],
-                to_right,  # noqa: B023
-            )
+            total = numerics.unfused(stage.added, by_end[rule.right], corner, to_right)
             by_end[rule.right] = _write(by_end[rule.right], corner, total)
             counts = jax.tree.map(jnp.add, counts, used)
         late = {item: collect(item) for item in rows if item not in system.early}

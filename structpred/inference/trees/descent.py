@@ -29,7 +29,8 @@ def descend(top: Node, expand: Expand, bias: Array) -> tuple[Node, Array, Array]
     slots = jnp.arange(len(bias))
     top = Node(*(jnp.asarray(each, jnp.int32) for each in top))
 
-    def push(queue: Node, count: Array, node: Node) -> tuple[Node, Array]:
+    def push(state: tuple, node: Node) -> tuple[Node, Array]:
+        queue, count = state
         here = (slots == count) & (node.width > 0)
         queue = jax.tree.map(lambda old, new: jnp.where(here, new, old), queue, node)
         return queue, count + (node.width > 0)
@@ -39,11 +40,11 @@ def descend(top: Node, expand: Expand, bias: Array) -> tuple[Node, Array, Array]
         *children, choices, options = expand(node, inputs[1])
         children = [c._replace(width=jnp.where(node.width > 0, c.width, -1)) for c in children]
         for child in children:
-            state = push(*state, child)
+            state = push(state, child)
         return state, (children, choices, options)
 
     empty = jnp.zeros(len(bias), jnp.int32)
-    state = push(Node(empty, empty, empty), jnp.int32(0), top)
+    state = push((Node(empty, empty, empty), jnp.int32(0)), top)
     if not len(bias):
         return jax.tree.map(jnp.atleast_1d, top), jnp.zeros(bias.shape[:-1], jnp.int32), bias
     (left, right), choices, options = lax.scan(step, state, (slots, bias))[1]
@@ -53,7 +54,7 @@ def descend(top: Node, expand: Expand, bias: Array) -> tuple[Node, Array, Array]
 def operands(
     tables: Array, lane: Array, node: Node, items: tuple[Any, Any] = (0, 0), lags: Any = (0, 0)
 ) -> tuple[Array, Array, Node, Node]:
-    """For each split of a node: the values of its children in [item, ...] tables, and their spans."""
+    """For each split of a node: its children's values in [item, ...] tables, and their spans."""
     _, size, spans, *rest = tables.shape
     splits, flat = jnp.arange(size, dtype=jnp.int32), tables.reshape(-1, *rest)
     right_width = node.width - 1 - splits + lags[1]

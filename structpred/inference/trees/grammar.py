@@ -111,7 +111,7 @@ def derivation(semiring: Semiring, scores: Scores) -> decisions.Derivation:
     tops = inside[_widths(scores), jnp.arange(len(lengths))] + scores.root
 
     def trace(lane: Array, bias: Array) -> tuple[Array, Array, Array]:
-        def expand(node: descent.Node, bias: Array) -> tuple[Any, Any, Array, Array]:
+        def expand(node: descent.Node, bias: Array) -> Any:
             left, right, *children = descent.operands(inside[None], lane, node)
             rules, needed = scores.rules[lane, node.kind], node.width > 0
             by_left = left + semiring.sum(rules.T + right[..., None], 1)

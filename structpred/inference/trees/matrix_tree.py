@@ -22,6 +22,8 @@ from structpred.inference import numerics
 from structpred.inference.semirings import LOG
 from structpred.inference.trees.stages import stages
 
+_ATTEMPTS = 100
+
 
 def with_fillers(arcs: Array, lengths: Array) -> Array:
     """Gives each word of padding one head, at no cost, and so leaves the distribution as it is."""
@@ -76,12 +78,13 @@ def _eliminate(weights: Array, single_root: bool) -> list[Array]:
 def _slopes(eliminated: list[Array], single_root: bool) -> Array:
     """[B, head, dependent]: the derivative of log Z by each weight."""
 
-    def stored(slopes: Array, row: Array, column: Array, word: Array) -> Array:
+    def stored(state: tuple, word: Array) -> Array:
+        slopes, row, column = state
         return _put(_put(slopes, row, word, 1), column, word, 2)
 
     def step(table: Array, first: int, word: Array, state: tuple) -> tuple:
         # Written a step late: XLA copies a table that is read first.
-        slopes = stored(*state, word - 1)
+        slopes = stored(state, word - 1)
         heads, dependents = _get(table, word - first, 2)
         position, row = jnp.arange(heads.shape[1]), _combine(heads, slopes)
         inherited = jnp.einsum("bhd,bd->bh", slopes, dependents, precision="highest")
@@ -96,12 +99,12 @@ def _slopes(eliminated: list[Array], single_root: bool) -> Array:
         slopes = jnp.pad(slopes, [(0, 0), (0, stop - first), (0, stop - first)])
         state = slopes, slopes[:, first - 1], slopes[:, :, first - 1]
         state = lax.fori_loop(first, stop, functools.partial(step, table, first), state)
-        slopes = stored(*state, jnp.asarray(stop - 1))
+        slopes = stored(state, jnp.asarray(stop - 1))
     return slopes
 
 
 def _exact_log_total(arcs: Array, single_root: bool) -> Array:
-    """Of one example. The word most bound to the root goes last, so no pivot is needlessly small."""
+    """Of one example. The word most bound to the root goes last, to keep the pivots large."""
     position = jnp.arange(len(arcs))
 
     @jax.checkpoint
@@ -110,8 +113,8 @@ def _exact_log_total(arcs: Array, single_root: bool) -> Array:
         word = remaining
         if single_root:
             plain = lax.stop_gradient(arcs)
-            lead = jnp.nan_to_num(plain[1:].max(0) - plain[0], nan=-jnp.inf, neginf=-jnp.inf)
-            word = jnp.argmax(jnp.where(is_left, jnp.nan_to_num(lead), -jnp.inf))
+            lead = jnp.nan_to_num(plain[1:].max(0) - plain[0])
+            word = jnp.argmax(jnp.where(is_left, lead, -jnp.inf))
         heads = arcs[:, word]
         pivot = LOG.sum(jnp.where(_is_pivotal(position, remaining, single_root), heads, -jnp.inf))
         arcs = LOG.plus(arcs, (heads - numerics.finite_or_zero(pivot))[:, None] + arcs[word])
@@ -196,12 +199,14 @@ def _sample_once(arcs: Array, single_root: bool, key: Array) -> Array:
         return arcs.at[:, :, word].set(column), (heads, log_z > -jnp.inf)
 
     def attempt(state: tuple) -> tuple:
-        key, heads, is_done = state
-        keys = jax.random.split(key, len(position))
-        drawn, is_possible = lax.scan(draw, arcs, (position[1:], keys[1:]))[1]
-        heads = jnp.where(is_done[:, None], heads, drawn.T)
-        return keys[0], heads, is_done | is_possible[-1] | ~is_possible[0]
+        number, heads, is_done = state
+        # One step more, to see that the last head too made a tree.
+        words = jnp.roll(position, -1)
+        keys = jax.random.split(jax.random.fold_in(key, number), len(words))
+        drawn, is_possible = lax.scan(draw, arcs, (words, keys))[1]
+        heads = jnp.where((is_possible[-1] & ~is_done)[:, None], drawn[:-1].T, heads)
+        return number + 1, heads, is_done | is_possible[-1] | ~is_possible[0]
 
-    # Rounding can leave a trace of probability on an arc that is in no tree.
-    state = key, jnp.zeros(arcs[:, 0, 1:].shape, jnp.int32), jnp.zeros(len(arcs), bool)
-    return lax.while_loop(lambda state: ~state[2].all(), attempt, state)[1]
+    # Rounding can leave some probability on an arc that is in no tree.
+    state = 0, jnp.full(arcs[:, 0, 1:].shape, -1, jnp.int32), jnp.zeros(len(arcs), bool)
+    return lax.while_loop(lambda state: ~state[2].all() & (state[0] < _ATTEMPTS), attempt, state)[1]

@@ -1,0 +1,85 @@
+"""The task `dependency`, on CoNLL-U."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from structpred.cli import tasks
+from structpred.cli.file_layout import require_tokens
+from structpred.features import Columns, arrays
+from structpred.io import Corpus, read_corpus
+from structpred.io.corpus import CONLLU_FIELDS
+from structpred.structures.checks import UNKNOWN
+from structpred.tasks import heads as gold_heads
+from structpred.tasks.dependency import FIELDS, DependencyParser
+from structpred.tasks.part_model import require_parsable
+
+_HEAD, _RELATION = CONLLU_FIELDS.index("head"), CONLLU_FIELDS.index("deprel")
+
+
+def _read(path: str, flags: Any) -> tuple[Corpus, Columns]:
+    tasks.require_format(flags, "dependency", "conllu")
+    corpus = read_corpus(path, "conllu", flags.encoding)
+    fields, lengths = corpus.columns.fields, corpus.columns.lengths
+    starts = arrays.offsets_of(lengths)
+    require_parsable(lengths, lambda number: corpus.place(starts[number]))
+    return corpus, Columns(
+        [fields[CONLLU_FIELDS.index(name)] for name in FIELDS if fields], lengths
+    )
+
+
+def _gold(corpus: Corpus) -> tuple[list[Any], list[Any]]:
+    """Heads and relations, with None for `_`."""
+    require_tokens(corpus)
+    column, table = corpus.columns.fields[_HEAD], corpus.columns
+    for text in dict.fromkeys(column):
+        if text != "_" and not (text.isascii() and text.isdecimal() and len(text) < 9):
+            place = corpus.place(column.index(text))
+            raise ValueError(f"{place}: HEAD must be a word's number, 0 or _, not {text[:20]!r}")
+    if set(column) == {"_"}:
+        raise ValueError(f"{corpus.place(0)}: HEAD is _ throughout, so there are no trees")
+    if "" in table.fields[_RELATION]:
+        raise ValueError(f"{corpus.place(table.fields[_RELATION].index(''))}: DEPREL is empty")
+    numbers = np.array([UNKNOWN if text == "_" else int(text) for text in column])
+    for start, heads in zip(arrays.offsets_of(table.lengths), table.split(numbers), strict=False):
+        if fault := gold_heads.fault(heads):
+            raise ValueError(f"{corpus.place(start + fault[0])}: {fault[1]}")
+    relations = [None if text == "_" else text for text in table.fields[_RELATION]]
+    return table.split([None if h == UNKNOWN else h for h in numbers.tolist()]), table.split(
+        relations
+    )
+
+
+def train(flags: Any) -> tasks.Trained:
+    """See `tasks.Task`."""
+    corpus, words = _read(flags.train, flags)
+    gold, options = _gold(corpus), tasks.training_options(flags)
+    if flags.dev:
+        held_out, dev_words = _read(flags.dev, flags)
+        options["dev"] = dev_words, _gold(held_out)[0]
+    model = DependencyParser.train(words, *gold, projective=flags.projective, **options)
+    summary = {"sequences": len(words), "tokens": len(corpus.token_lines)}
+    names = "projective", "single_root", "nonprojective_trees", "changed_arcs"
+    summary |= {name: model.settings[name] for name in names}
+    remark = "non-projective; {nonprojective_trees:,} training trees have crossing arcs"
+    if summary["projective"]:
+        remark = "projective; {nonprojective_trees:,} trees were made so, by {changed_arcs:,} arcs"
+    return tasks.Trained(model, summary, [remark.format(**summary)])
+
+
+def predict(flags: Any) -> str:
+    """See `tasks.Task`."""
+    model, (corpus, words) = DependencyParser.load(flags.model), _read(flags.input, flags)
+    parses = model.predict(words)
+    heads = [str(head) for parse in parses for head in parse.heads]
+    # A model without relations blanks them, since the old ones were for other heads.
+    relations = [name for parse in parses for name in parse.relations or ["_"] * len(parse.heads)]
+    lines = corpus.with_labels(heads, _HEAD).split("\n")
+    return dataclasses.replace(corpus, lines=lines).with_labels(relations, _RELATION)
+
+
+def evaluate(flags: Any) -> dict[str, Any]:
+    """See `tasks.Task`."""
+    model, (corpus, words) = DependencyParser.load(flags.model), _read(flags.input, flags)
+    return model.evaluate(words, *_gold(corpus))

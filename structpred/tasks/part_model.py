@@ -1,0 +1,250 @@
+"""What the parsers and the segmenter share: a `PartScorer` under a structure, and `sp.fit`."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from structpred.features import Columns, Template, arrays
+from structpred.features.pairs import PairTemplate
+from structpred.features.part_scorer import GoldParts, PartInputs, PartScorer
+from structpred.features.scorer import Params, check_choices
+from structpred.io import model_file
+from structpred.io.files import PathLike
+from structpred.structures.checks import ABSENT
+from structpred.tasks import objectives, part_file
+from structpred.training import batching
+from structpred.training.data import Batch
+from structpred.training.fit import fit
+from structpred.training.result import FitResult
+
+OBJECTIVES = ("crf", "softmax_margin", "perceptron", "hinge")
+MAX_WORDS = 500
+"""In a sentence to be parsed: time grows with the cube."""
+
+# In units of the time that one score of one part takes in one pass.
+_PART_COST, _COMPILE_COST = 30, 6 * 10**6
+_MINIBATCH_SHARE = 4
+
+_Encoded = list[tuple[batching.Block, PartInputs]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """How to train. Each is as in `Tagger.train`, and `tolerance` as in `sp.fit`."""
+
+    objective: str = "crf"
+    l1: float = 0.0
+    l2: float | None = None
+    pairs: str = "observed"
+    min_count: int = 1
+    patience: int | None = 20
+    max_iterations: int | None = None
+    tolerance: float = 1e-3
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.objective not in OBJECTIVES:
+            raise ValueError(f"objective must be one of {OBJECTIVES} here, not {self.objective!r}")
+        check_choices(self.pairs, self.min_count)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class PartModel(abc.ABC):
+    """Make one with `train` or `load`.
+
+    Attributes:
+      labels: of the parts, in the order of their numbers.
+      scorer: with `params`, scores the parts.
+      settings: what was chosen in training, and counts of the gold outputs that had to be changed.
+      notes: any JSON data to keep in the model file.
+      result: how training went; None after loading.
+    """
+
+    kind: ClassVar[str]
+    _roles: ClassVar[int] = 2
+
+    labels: list[str]
+    scorer: PartScorer
+    params: Params
+    settings: dict[str, Any]
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    result: FitResult | None = None
+
+    @abc.abstractmethod
+    def _ends(self, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """See `part_scorer.Ends`."""
+
+    @abc.abstractmethod
+    def _structure(self, params: Params, on_parts: Array, on_tokens: Any, lengths: Any) -> Any:
+        """The distribution for one block."""
+
+    def _further_params(self) -> Params:
+        """Zeros, for the weights that are on no attribute."""
+        return {}
+
+    @property
+    def label_names(self) -> list[str]:
+        """What the model can call a part."""
+        return self.labels
+
+    def all_weights(self) -> np.ndarray:
+        """Every weight of the model, in one row."""
+        return np.concatenate([np.ravel(each) for each in self.params.values()])
+
+    def strongest_weights(self, count: int) -> list[tuple[float, str, str]]:
+        """The non-zero weights of greatest size: each one's value, label and attribute."""
+        found = self.scorer.strongest(self.params, count)
+        return [(value, self.labels[label], attribute) for value, label, attribute in found]
+
+    def save(self, path: PathLike) -> None:
+        """Writes one self-contained file, atomically."""
+        model_file.write(path, self.kind, *self._packed(), version=3)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Reads a saved model."""
+        contents = model_file.read(path, cls.kind)
+        with model_file.reporting_damage(path):
+            return cls._unpacked(*contents)
+
+    def _packed(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return part_file.pack(vars(self))
+
+    @classmethod
+    def _unpacked(cls, description: Any, tensors: dict[str, np.ndarray]) -> Self:
+        model = cls(**part_file.unpack(description, tensors, cls._roles))
+        zeros = model.scorer.zeros() | model._further_params()
+        if jax.tree.map(np.shape, zeros) != jax.tree.map(np.shape, model.params):
+            raise ValueError("its tables do not fit together")
+        return model
+
+    def __repr__(self) -> str:
+        size = self.all_weights().size
+        return f"{type(self).__name__}({self.settings['objective']}, {size:,} weights)"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_run"}
+
+    @classmethod
+    def _untrained(
+        cls,
+        table: Columns,
+        gold: GoldParts,
+        labels: list[str],
+        templates: tuple[Sequence[PairTemplate], Template | None],
+        settings: dict[str, Any],
+        options: Options,
+    ) -> tuple[Self, Params]:
+        """A model of zeros, and the typical size of each weight's step."""
+        choices: Any = {"pairs": options.pairs, "min_count": options.min_count}
+        scorer, uses = PartScorer.build(table, gold, len(labels), *templates, cls._roles, **choices)
+        l2 = objectives.default_l2(options.objective)
+        chosen = {"objective": options.objective, "l1": options.l1}
+        chosen |= {"l2": l2 if options.l2 is None else options.l2, "fields": len(table.fields)}
+        model = cls(labels, scorer, scorer.zeros(), chosen | settings)
+        further = model._further_params()
+        model.params |= further
+        uses |= {name: np.full(x.shape, len(gold.label) / x.size) for name, x in further.items()}
+        # Shorter steps for common attributes save L-BFGS a third of its passes, or more.
+        return model, {name: (1 + x / 4).astype(np.float32) ** -0.25 for name, x in uses.items()}
+
+    def _fit(
+        self,
+        table: Columns,
+        gold: Callable[[batching.Block], np.ndarray],
+        sizes: Params,
+        options: Options,
+        dev: tuple[Columns, Callable[[list[np.ndarray]], float]] | None,
+        is_partial: bool = False,
+    ) -> None:
+        """`dev` has a function from the best outputs of its sentences to the score to raise."""
+        in_minibatches = options.objective in objectives.TRAINED_IN_MINIBATCHES
+        encoded = self._encode(table, share=_MINIBATCH_SHARE if in_minibatches else 1)
+        data: list[Batch] = []
+        while encoded:
+            block, inputs = encoded.pop(0)
+            # On a CPU all of it may as well be JAX's, or each pass would copy most of it.
+            inputs = jax.device_put(inputs) if jax.default_backend() == "cpu" else inputs
+            data.append(block.batch(inputs, gold(block)))
+        held_out = dev and self._encode(dev[0], _COMPILE_COST * 10)
+        self.result = fit(
+            self._distribution,
+            self.params,
+            data,
+            l1=options.l1,
+            l2=self.settings["l2"],
+            dev=dev and (lambda params: 1 - dev[1](self._outputs(params, held_out, dev[0]))),
+            patience=options.patience,
+            progress=options.progress,
+            tolerance=options.tolerance,
+            **objectives.fit_settings(
+                options.objective, is_partial, len(data), options.max_iterations, sizes
+            ),
+        )
+        objectives.warn_if_short(self.result)
+        self.params = jax.device_get(self.result.params)
+
+    def _distribution(self, params: Params, inputs: PartInputs) -> Any:
+        return self._structure(params, *self.scorer(params, inputs, self._ends), inputs.lengths)
+
+    def _encode(
+        self, table: Columns, compile_cost: float | None = _COMPILE_COST, share: int = 1
+    ) -> _Encoded:
+        """With no `compile_cost`, into shapes that other corpora are likely to get too."""
+
+        def cost(size: int) -> int:
+            return self._ends(size)[0].size * (_PART_COST + len(self.labels))
+
+        budget = batching.block_positions(2**7) * 2**8 // share
+        blocks = batching.plan_by_cost(table.lengths, cost, budget, compile_cost)
+        inputs = self.scorer.encode(table, blocks, self._ends, compile_cost is None)
+        return list(zip(blocks, inputs, strict=True))
+
+    @functools.cached_property
+    def _run(self) -> Callable[..., Any]:
+        return jax.jit(lambda params, inputs: self._distribution(params, inputs).argmax())
+
+    def _predict(self, table: Columns) -> list[np.ndarray]:
+        """The best output of each sentence, cut to its length on the first axis."""
+        encoded = self._encode(table, None) if table.lengths.any() else []
+        return self._outputs(self.params, encoded, table)
+
+    def _outputs(self, params: Params, encoded: Any, table: Columns) -> list[np.ndarray]:
+        params, outputs = jax.device_put(params), [np.zeros((0, 0), np.int32)] * len(table)
+        answers = [self._run(params, inputs) for _, inputs in encoded]
+        for (block, _), answer in zip(encoded, jax.device_get(answers), strict=True):
+            for example, row in zip(block.examples.tolist(), answer, strict=True):
+                if example >= 0:
+                    outputs[example] = row[: table.lengths[example]]
+        return outputs
+
+
+def labelled_cells(
+    gold: GoldParts, columns: np.ndarray, width: int | None, block: batching.Block
+) -> np.ndarray:
+    """[rows, T, width or T]: each part's label, by its first token and its column; else `ABSENT`.
+
+    The parts must be in the order of their first tokens.
+    """
+    rows, size = block.tokens.shape
+    starts, stops = (np.searchsorted(gold.first, block.tokens, side) for side in ("left", "right"))
+    place, nth = arrays.expand((stops - starts).ravel())
+    parts, y = starts.ravel()[place] + nth, np.full((rows * size, width or size), ABSENT, np.int32)
+    y[place, columns[parts]] = gold.label[parts]
+    return y.reshape(rows, size, -1)
+
+
+def require_parsable(lengths: Any, place: Callable[[int], str] = "sentence {}".format) -> None:
+    """Refuses a sentence that is too long, before any work on it."""
+    for number, length in enumerate(lengths):
+        if length > MAX_WORDS:
+            raise ValueError(
+                f"{place(number)}: {length:,} words are over the limit of {MAX_WORDS} for parsing; "
+                "divide the text into sentences"
+            )

@@ -1,0 +1,87 @@
+"""Names the arcs of a given tree, by a tagger without transitions that sees a word's relatives."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from structpred.features import Columns, Template, arrays
+from structpred.structures.checks import UNKNOWN
+from structpred.tasks.tagger import Tagger
+
+_RELATIVES = ("word", "head", "grandparent", "first", "second", "last", "sibling")
+_COLUMNS = [
+    *(
+        f"{relative}.{field}"
+        for relative in _RELATIVES
+        for field in ("form", "upos", "xpos", "feats")
+    ),
+    *("side", "distance", "children", "siblings"),
+]
+# Stored models read the columns by number, so new ones go last.
+_TEMPLATE = """
+word.form; word.xpos; word.feats; head.form; word.upos head.upos side; word.xpos head.xpos side;
+word.upos head.upos distance; word.form head.upos side; word.upos head.form side;
+word.form head.form; word.upos word.feats head.upos side; word.upos head.feats side;
+word.feats head.feats; word.upos head.upos grandparent.upos side; word.upos first.form head.upos;
+word.upos first.upos head.upos side; first.form head.form; first.form word.form;
+word.upos second.form head.upos; word.upos last.upos head.upos; word.upos children head.upos side;
+word.xpos children; word.upos head.upos side siblings; word.upos head.upos side sibling.upos;
+word.upos side sibling.form; word.form side sibling.xpos head.xpos
+"""
+
+
+def _columns(table: Columns, heads: np.ndarray) -> Columns:
+    """From tokens with four fields, and their heads within their sentences."""
+    position = arrays.expand(table.lengths)[1]
+    count, words = len(heads), np.arange(len(heads))
+    head = np.where(heads > 0, words - position + heads - 1, count)  # `count` is nobody
+    children: list[list[int]] = [[] for _ in range(count + 1)]
+    for word in np.flatnonzero(heads > 0).tolist():
+        children[head[word]].append(word)
+    picks = [[(own[n:] or [count])[0] for own in children[:count]] for n in (0, 1, -1)]
+    sibling, tags = np.full(count, count), table.fields[1]
+    for parent, own in enumerate(children):
+        for before, after in itertools.pairwise(own):
+            if after < parent or before > parent:
+                sibling[before if after < parent else after] = after if after < parent else before
+    relatives: Any = words, head, np.append(head, count)[head], *picks, sibling
+    fields = [np.array([*field, ""], object) for field in table.fields[:4]]
+    found = [field[relative].tolist() for relative in relatives for field in fields]
+    sides = np.select([heads == UNKNOWN, heads == 0, head < words], ["?", "root", ">"], "<")
+    distances = np.char.add(sides, np.where(heads > 0, abs(head - words).clip(0, 4), 0).astype(str))
+    kinds = [
+        " ".join(sorted({("<" if child < n else ">") + tags[child] for child in own}))
+        for n, own in enumerate(children)
+    ]
+    more = [sides.tolist(), distances.tolist(), kinds[:count], [kinds[n] for n in head.tolist()]]
+    return Columns([*found, *more], table.lengths)
+
+
+def _template() -> Template:
+    lines = ["Ubias"]
+    for terms in map(str.split, _TEMPLATE.split(";")):
+        views = ("lower" if term.endswith("form") else "x" for term in terms)
+        macros = (f"%{v}[0,{_COLUMNS.index(term)}]" for v, term in zip(views, terms, strict=True))
+        lines.append(f"U{'/'.join(terms)}:{'/'.join(macros)}")
+    return Template("\n".join(lines) + "\n", "built-in template")
+
+
+def train(table: Columns, heads: np.ndarray, relations: Sequence[Any], **options: Any) -> Tagger:
+    """`relations` has one for each token, or None."""
+    labels = table.split(relations)
+    tagger = Tagger.train(
+        _columns(table, heads), labels, features=_template(), constrain=False, **options
+    )
+    for name, chosen in ("of_roots", heads == 0), ("of_others", heads > 0):
+        seen = {relations[n] for n in np.flatnonzero(chosen).tolist()}
+        tagger.notes[name] = [label in seen or not seen - {None} for label in tagger.labels]
+    return tagger
+
+
+def predict(tagger: Tagger, table: Columns, heads: np.ndarray) -> list[Any]:
+    """For each token. A root gets only a relation that roots had in training, and so do others."""
+    marginals = np.concatenate(tagger.predict_marginals(_columns(table, heads)))
+    allowed = np.where(heads[:, None] == 0, tagger.notes["of_roots"], tagger.notes["of_others"])
+    return [tagger.labels[n] for n in np.where(allowed, marginals, -1).argmax(1).tolist()]

@@ -1,0 +1,161 @@
+"""A chunker that scores whole segments: features under a `SemiMarkov`."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from structpred import metrics
+from structpred.features import Columns, Template, arrays, part_templates, text_template
+from structpred.features.part_scorer import GoldParts
+from structpred.features.scorer import Params
+from structpred.structures.checks import require_at_least
+from structpred.structures.constraints import split_tag
+from structpred.structures.semi_markov import SemiMarkov
+from structpred.tasks import labels as label_sets
+from structpred.tasks.part_model import Options, PartModel, labelled_cells
+
+Tags = Sequence[Sequence[str]]
+USUAL_MAX_LENGTH = 10
+
+
+class Segmenter(PartModel):
+    """Finds typed chunks, and reads and writes them as BIO or IOBES tags.
+
+    Label 0 is `O`, whose segments have one token. Any other is `-NP` for `B-NP`, or `-` for `B`.
+    """
+
+    kind, _roles = "segment", 3
+
+    @classmethod
+    def train(
+        cls,
+        sequences: Any,
+        tags: Tags,
+        *,
+        features: Template | None = None,
+        max_length: int | None = None,
+        dev: tuple[Any, Tags] | None = None,
+        max_labels: int = label_sets.MAX_LABELS,
+        **options: Any,
+    ) -> Self:
+        """Trains a segmenter.
+
+        Args:
+          sequences: lists of tokens, which are strings or tuples of strings.
+          tags: a chunk tag for each token.
+          features: the attributes of a token, by `U` lines; by default `text_template`.
+          max_length: of a segment; by default that of the longest chunk, up to 10. A longer chunk
+            is trained as several of its type, and counted in `settings["split_segments"]`.
+          dev: sequences and tags on which to stop early, by chunk F1.
+          max_labels: refuse more types than this.
+          **options: objective, l1, l2, pairs, min_count, patience, max_iterations, tolerance and
+            progress.
+        """
+        chosen, table = Options(**options), Columns.of(sequences)
+        flat = label_sets.flatten(tags, table.lengths)
+        found = [chunk for each in table.split(flat) for chunk in _segments(each)]
+        if not any(label != "O" for _, label in found):
+            raise ValueError("there is no chunk to train on")
+        if features and (lines := features.pair_lines()):
+            raise ValueError(f"{lines[0]}: a segmenter has no weights for B lines with macros")
+        labels = label_sets.inventory([label for _, label in found], ["O"], max_labels)
+        sizes = np.array([size for size, _ in found])
+        longest = min(int(sizes.max()), USUAL_MAX_LENGTH) if max_length is None else max_length
+        require_at_least(1, max_length=longest)
+        owner, nth = arrays.expand(-(-sizes // longest))
+        first, stops = arrays.offsets_of(sizes)[owner] + nth * longest, np.cumsum(sizes)[owner]
+        numbers = label_sets.numbered([label for _, label in found], labels)[owner]
+        gold = GoldParts(first, np.minimum(first + longest, stops) - 1, numbers)
+        settings = {
+            "max_length": int(longest),
+            "split_segments": int((sizes > longest).sum()),
+            "roles": _role_letters({str(tag)[0] for tag in flat}),
+        }
+        template = features or text_template(range(len(table.fields)))
+        templates = part_templates.segment_templates(table), template
+        model, steps = cls._untrained(
+            table, gold, list(map(str, labels)), templates, settings, chosen
+        )
+
+        def f1(outputs: list[np.ndarray]) -> float:
+            assert dev
+            return metrics.tagging_report(dev[1], list(map(model._tags, outputs))).get("f1", 0)
+
+        cells = functools.partial(labelled_cells, gold, gold.last - gold.first, longest)
+        model._fit(table, cells, steps, chosen, dev and (model._table(dev[0]), f1))
+        return model
+
+    @property
+    def fields(self) -> int:
+        """How many fields a token has."""
+        return self.settings["fields"]
+
+    @property
+    def tags(self) -> set[str]:
+        """Those that `predict` can give."""
+        return {_tag(role, label) for role in self.settings["roles"] for label in self.labels}
+
+    def predict(self, sequences: Any) -> list[list[str]]:
+        """The best tags for each sequence."""
+        return list(map(self._tags, self._predict(self._table(sequences))))
+
+    def evaluate(self, sequences: Any, tags: Tags) -> dict[str, Any]:
+        """`sp.metrics.tagging_report` of the predictions."""
+        return metrics.tagging_report(tags, self.predict(sequences))
+
+    def _table(self, sequences: Any) -> Columns:
+        return Columns.of(sequences, self.fields)
+
+    def _tags(self, output: np.ndarray) -> list[str]:
+        tags, (begin, inside, end, single) = [], self.settings["roles"]
+        for first, reach in np.argwhere(output >= 0).tolist():
+            roles = [begin, *[inside] * (reach - 1), end] if reach else [single]
+            tags += [_tag(role, self.labels[output[first, reach]]) for role in roles]
+        if len(tags) != len(output):
+            raise ValueError("a sequence has no possible segmentation: its scores overflow")
+        return tags
+
+    def _ends(self, size: int) -> tuple[np.ndarray, np.ndarray]:
+        first, reach = np.indices((size, self.settings["max_length"]))
+        return first, first + reach
+
+    def _further_params(self) -> Params:
+        return {"transition": np.zeros((len(self.labels),) * 2, np.float32)}
+
+    def _structure(self, params: Params, on_parts: Array, on_tokens: Any, lengths: Any) -> Any:
+        _, size, longest, labels = on_parts.shape
+        first, last, within = jnp.pad(on_tokens, [(0, 0), (0, 0), (0, longest), (0, 0)])
+        by_length, so_far = [], first[:, :size]
+        for reach in range(longest):
+            so_far += within[:, reach : reach + size]
+            by_length.append(so_far + last[:, reach : reach + size])
+        allowed = (np.arange(longest)[:, None] == 0) | (np.arange(labels) > 0)
+        segments = on_parts + jnp.stack(by_length, 2)
+        return SemiMarkov(segments, params["transition"], lengths).constrain(allowed)
+
+
+def _tag(role: str, label: str) -> str:
+    return {"O": "O", "-": role}.get(label, role + label)
+
+
+def _segments(tags: list[Any]) -> list[tuple[int, str]]:
+    """The size and label of each segment."""
+    for tag in tags:
+        if not isinstance(tag, str) or not split_tag(tag)[0]:
+            raise ValueError(f"{tag!r} is not a chunk tag, such as B-NP, I-NP or O")
+    found, done = [], 0
+    for start, stop, kind in metrics.chunks(tags):
+        found += [(1, "O")] * (start - done) + [(stop - start, f"-{kind}")]
+        done = stop
+    return found + [(1, "O")] * (len(tags) - done)
+
+
+def _role_letters(used: set[str]) -> str:
+    """Those of a first, inner, last and only token, in the scheme that the data follows."""
+    inside = "M" if "M" in used else "I"
+    end = next((letter for letter in "EL" if letter in used), inside)
+    return "B" + inside + end + next((letter for letter in "SU" if letter in used), "B")
