@@ -101,6 +101,23 @@ def test_format_1_still_opens():
     np.testing.assert_allclose(marginals.max(1), [0.892, 0.6771, 0.6515], atol=1e-4)
 
 
+def test_format_2_still_opens():
+    """Nor regenerate this one, nor those of format 3."""
+    (marginals,) = sp.Tagger.load(FORMAT_1.with_stem("format_2")).predict_marginals([list("aba")])
+    np.testing.assert_allclose(marginals.max(1), [0.7351, 0.6085, 0.5735], atol=1e-4)
+
+
+def test_format_3_still_opens():
+    sentence = [[("Dogs", "NOUN"), ("bark", "VERB")]]
+    dependency, constituency, segment = (
+        model.load(FORMAT_1.with_stem(f"format_3_{model.kind}")).predict(sentence)[0]
+        for model in (sp.DependencyParser, sp.ConstituencyParser, sp.Segmenter)
+    )
+    assert dependency == ([2, 0], ["nsubj", "root"])
+    assert str(constituency) == "( (S (NP (NOUN Dogs)) (VERB bark)))"
+    assert segment == ["B-NP", "O"]
+
+
 def test_inconsistent_tables_are_refused(tmp_path):
     description, arrays = model_file.read(FORMAT_1, "tagger")
     arrays["unary.cells"] = arrays["unary.cells"] + 100
