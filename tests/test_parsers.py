@@ -72,6 +72,8 @@ def test_constituency(run):
     assert run("predict --model=m --input=trees") == CLEAN
     report = json.loads(run("evaluate --model=m --input=clean --json", clean=CLEAN))
     assert (report["f1"], report["gold"]) == (1, 12)
+    untagged = "(S (NN a))\n(" + " (X a)" * 5 + ")"
+    assert "raw:2: the words have no tag" in run("predict --model=m --input=raw", 1, raw=untagged)
     assert "S VP" in run("inspect --model=m")
     with pytest.raises(ValueError, match="holds a parser for"):
         sp.Tagger.load("m")
@@ -96,7 +98,8 @@ def test_dependency(run):
     wrong = CONLLU.replace("1\tnmod", "2\tobl").replace("nsubj:pass", "nsubj").replace("aux", "cop")
     report = json.loads(run("evaluate --model=m --input=wrong --json", wrong=wrong))
     assert (report["uas"], report["las"]) == (8 / 9, 7 / 9)
-    assert "no UPOS" in run("predict --model=m --input=raw", 1, raw=with_fields(CONLLU, upos="_"))
+    joined = CONLLU + with_fields(CONLLU, upos="_")
+    assert "raw:16: the words have no UPOS" in run("predict --model=m --input=raw", 1, raw=joined)
     assert "rightward" in run("inspect --model=m")
 
 
@@ -107,6 +110,9 @@ def test_projective_training_lifts_arcs_and_sums_over_unknown_heads():
     assert (parser.settings["nonprojective_trees"], parser.settings["changed_arcs"]) == (1, 1)
     found = pickle.loads(pickle.dumps(parser)).predict([*words, []])
     assert found == [([2, 0, 4, 2], None), ([2, 0], None), ([], None)]
+    for gold, error in (["2", "0"], TypeError), ([7, 7], ValueError), ([-1, 0], ValueError):
+        with pytest.raises(error, match="head"):
+            parser.evaluate(words[1:], [gold])
 
 
 def test_segment(run):
@@ -122,6 +128,8 @@ def test_a_segmenter_keeps_the_scheme_and_stops_on_dev():
     segmenter = sp.Segmenter.train(words, tags, dev=(words, tags), patience=2, objective="hinge")
     assert segmenter.predict([*words, []]) == [*tags, []]
     assert segmenter.result.status is sp.Status.EARLY_STOPPED
+    with pytest.raises(ValueError, match="dev set has no chunk"):
+        sp.Segmenter.train(words, tags, dev=(words, [["O"] * 5]))
 
 
 @pytest.mark.parametrize(
@@ -141,6 +149,7 @@ def test_a_segmenter_keeps_the_scheme_and_stops_on_dev():
         ("dependency", CONLLU.replace("1\tnmod", "-1\tnmod"), "f:13: HEAD must be"),
         ("dependency", with_fields(CONLLU, head="_"), "no trees"),
         ("dependency --objective=memm", CONLLU, "objective must be one of"),
+        ("dependency --min_count=99", with_fields(CONLLU, deprel="_"), "lower min_count"),
         ("segment", "a B-NP\na NN\nb O\nc O\n", "f:2: 'NN' is not a chunk tag"),
     ],
     ids=lambda value: value[:24],
@@ -160,6 +169,19 @@ def test_brackets_as_people_save_them(tmp_path):
     *trees, last = sp.io.read_trees(path)
     assert "".join(f"{tree}\n" for tree in trees) == CLEAN
     assert (last.words, len(last.brackets)) == (["a\u00a0b"], 5000)
+
+
+def test_wrappers_markup_and_banners_are_no_phrases(tmp_path):
+    (tmp_path / "f").write_text("*x* (c) *x*\n( (TOP (S (CODE (X (Y a))) (NN-SBJ b))))")
+    assert sp.io.read_trees(tmp_path / "f") == [(["b"], ["NN-SBJ"], [(0, 0, "S")], "TOP")]
+
+
+def test_a_tree_made_by_hand_is_ordered_or_refused():
+    tree = sp.io.Tree([*"a(c"], [*"XYZ"], [(0, 0, "NP"), (0, 2, "S")])
+    assert str(tree) == "( (S (NP (X a)) (Y -LRB-) (Z c)))"
+    for brackets in [(0, 1, "A"), (1, 2, "B")], [(0, 3, "A")], [(0, 1, "A B")]:
+        with pytest.raises(ValueError, match="is no phrase"):
+            str(tree._replace(brackets=brackets))
 
 
 def test_bracket_scores_follow_evalb():

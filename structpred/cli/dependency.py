@@ -13,17 +13,22 @@ from structpred.io.corpus import CONLLU_FIELDS
 from structpred.structures.checks import UNKNOWN
 from structpred.tasks import heads as gold_heads
 from structpred.tasks.dependency import FIELDS, DependencyParser
-from structpred.tasks.part_model import require_parsable
+from structpred.tasks.sentences import require_parsable
 
 _HEAD, _RELATION = CONLLU_FIELDS.index("head"), CONLLU_FIELDS.index("deprel")
 
 
+def _naming_places(corpus: Corpus) -> Any:
+    starts = arrays.offsets_of(corpus.columns.lengths)[:-1]
+    return tasks.naming_places(list(map(corpus.place, starts)))
+
+
 def _read(path: str, flags: Any) -> tuple[Corpus, Columns]:
-    tasks.require_format(flags, "dependency", "conllu")
+    tasks.check_reading(flags, "dependency", "conllu")
     corpus = read_corpus(path, "conllu", flags.encoding)
     fields, lengths = corpus.columns.fields, corpus.columns.lengths
-    starts = arrays.offsets_of(lengths)
-    require_parsable(lengths, lambda number: corpus.place(starts[number]))
+    with _naming_places(corpus):
+        require_parsable(lengths)
     return corpus, Columns(
         [fields[CONLLU_FIELDS.index(name)] for name in FIELDS if fields], lengths
     )
@@ -55,10 +60,12 @@ def train(flags: Any) -> tasks.Trained:
     """See `tasks.Task`."""
     corpus, words = _read(flags.train, flags)
     gold, options = _gold(corpus), tasks.training_options(flags)
+    held_out = corpus
     if flags.dev:
         held_out, dev_words = _read(flags.dev, flags)
         options["dev"] = dev_words, _gold(held_out)[0]
-    model = DependencyParser.train(words, *gold, projective=flags.projective, **options)
+    with _naming_places(held_out):
+        model = DependencyParser.train(words, *gold, projective=flags.projective, **options)
     summary = {"sequences": len(words), "tokens": len(corpus.token_lines)}
     names = "projective", "single_root", "nonprojective_trees", "changed_arcs"
     summary |= {name: model.settings[name] for name in names}
@@ -71,7 +78,8 @@ def train(flags: Any) -> tasks.Trained:
 def predict(flags: Any) -> str:
     """See `tasks.Task`."""
     model, (corpus, words) = DependencyParser.load(flags.model), _read(flags.input, flags)
-    parses = model.predict(words)
+    with _naming_places(corpus):
+        parses = model.predict(words)
     heads = [str(head) for parse in parses for head in parse.heads]
     # A model without relations blanks them, since the old ones were for other heads.
     relations = [name for parse in parses for name in parse.relations or ["_"] * len(parse.heads)]
@@ -82,4 +90,5 @@ def predict(flags: Any) -> str:
 def evaluate(flags: Any) -> dict[str, Any]:
     """See `tasks.Task`."""
     model, (corpus, words) = DependencyParser.load(flags.model), _read(flags.input, flags)
-    return model.evaluate(words, *_gold(corpus))
+    with _naming_places(corpus):
+        return model.evaluate(words, *_gold(corpus))

@@ -21,7 +21,9 @@ def run(flags: Any) -> None:
     """Prints what the model is, and its strongest weights."""
     if (kind := model_file.kind_of(flags.model)) in _PART_MODELS:
         model = _PART_MODELS[kind].load(flags.model)
-        own = {k: v for k, v in model.settings.items() if k not in ("objective", "l1", "l2")}
+        own = {
+            k: v for k, v in model.settings.items() if k not in ("objective", "l1", "l2", "tags")
+        }
         facts = {"task": kind, "settings": ", ".join(f"{k}={v}" for k, v in own.items())}
         _describe(model, model.settings["objective"], facts)
         rows: Any = ([f"{w:+.3f}", *names] for w, *names in model.strongest_weights(flags.top))

@@ -1,9 +1,12 @@
 """What the subcommands ask of a task, and which task a model file is for."""
 
+import contextlib
 import importlib
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from structpred.io import model_file
+from structpred.tasks.sentences import SentenceError
 
 _MODULES = {
     "tag": "tagging",
@@ -51,7 +54,18 @@ def training_options(flags: Any) -> dict[str, Any]:
     return {name: flags[name].value for name in names.split() if flags[name].value is not None}
 
 
-def require_format(flags: Any, task: str, format: str) -> None:
+@contextlib.contextmanager
+def naming_places(places: Sequence[str]) -> Iterator[None]:
+    """Turns the number of a refused sentence into its `file:line`."""
+    try:
+        yield
+    except SentenceError as error:
+        raise ValueError(f"{places[error.number]}: {error.cause}") from None
+
+
+def check_reading(flags: Any, task: str, format: str) -> None:
     """A parser reads one format, whatever the file is called."""
+    if getattr(flags, "unknown_label", None):
+        raise ValueError(f"a {task} parser takes no --unknown_label")
     if flags.format not in (None, format):
         raise ValueError(f"a {task} parser reads --format={format}, not {flags.format}")

@@ -10,7 +10,8 @@ from structpred.io import files
 # A no-break space belongs to a word if it is inside one; some treebanks also indent with it.
 _TOKEN = re.compile(r"[()\n]|[^()\s]+(?:[^\S \t\n]+[^()\s]+)*")
 _NOT_WORDS = ("-NONE-", "CODE")  # traces, and markup
-_WRAPPERS = ("", "ROOT", "TOP")
+_WRAPPERS = ("", "ROOT", "TOP", "S1", "VROOT")
+_BANNER = re.compile(r"^\*x\*.*", re.MULTILINE)  # the notice at the top of Penn's own files
 
 
 class Tree(NamedTuple):
@@ -18,7 +19,7 @@ class Tree(NamedTuple):
 
     Attributes:
       words, tags: one of each for every token.
-      brackets: `(first word, last word, label)`, counting from 0, each before those inside it.
+      brackets: `(first word, last word, label)`, from 0; of a unary chain, outermost first.
       top: the label of the pair of brackets around it all, which is no phrase; None for no pair.
     """
 
@@ -27,15 +28,37 @@ class Tree(NamedTuple):
     brackets: list[tuple[int, int, str]]
     top: str | None = ""
 
+    def nested(self) -> list[tuple[int, int, str]]:
+        """The brackets from left to right, each before those inside it.
+
+        Raises:
+          ValueError: if they make no tree over the words.
+        """
+        if len(self.words) != len(self.tags) or "" in (*self.words, *self.tags):
+            raise ValueError("a tree needs a tag for each word, and neither may be empty")
+        found, ends = (
+            sorted(self.brackets, key=lambda each: (each[0], -each[1])),
+            [len(self.words) - 1],
+        )
+        for first, last, label in found:
+            while ends[1:] and ends[-1] < first:
+                ends.pop()
+            if not 0 <= first <= last <= ends[-1] or not label or _escaped(label) != label:
+                raise ValueError(
+                    f"{(first, last, label)} is no phrase of {len(self.words)} words: it crosses "
+                    "another, is out of range, or has a bracket or a blank in its label"
+                )
+            ends.append(last)
+        return found
+
     def __str__(self) -> str:
         """
         >>> print(Tree(["Dogs", "bark"], ["NNS", "VBP"], [(0, 1, "S"), (0, 0, "NP")]))
         ( (S (NP (NNS Dogs)) (VBP bark)))
         """
-        pieces = [
-            f"({_escaped(t)} {_escaped(w)})" for w, t in zip(self.words, self.tags, strict=True)
-        ]
-        for first, last, label in reversed(self.brackets):
+        pairs = zip(self.words, self.tags, strict=True)
+        pieces = [f"({_escaped(tag)} {_escaped(word)})" for word, tag in pairs]
+        for first, last, label in reversed(self.nested()):
             pieces[first] = f"({label} {pieces[first]}"
             pieces[last] += ")"
         is_whole = len(pieces) == 1 or (0, len(pieces) - 1) in (each[:2] for each in self.brackets)
@@ -44,7 +67,7 @@ class Tree(NamedTuple):
 
 
 def _escaped(text: str) -> str:
-    return text.replace("(", "-LRB-").replace(")", "-RRB-").replace(" ", "\u00a0")
+    return re.sub(r"[ \t\n]", "\u00a0", text).replace("(", "-LRB-").replace(")", "-RRB-")
 
 
 @dataclasses.dataclass
@@ -74,7 +97,7 @@ def numbered_trees(path: files.PathLike, encoding: str) -> Iterator[tuple[int, T
     name, text = files.display_name(path), files.read_text(path, encoding)
     stack: list[_Node] = []
     line, tree = 1, Tree([], [], [])
-    for token in _TOKEN.findall(text):
+    for token in _TOKEN.findall(_BANNER.sub("", text)):
         if token == "\n":
             line += 1
         elif token == "(":
@@ -111,7 +134,11 @@ def _close(node: _Node, tree: Tree, is_top: bool, place: str) -> str | None:
         if label not in _NOT_WORDS:
             tree.words.append(words[0])
             tree.tags.append(label)
+    elif label in _NOT_WORDS:
+        del tree.words[node.first :], tree.tags[node.first :], tree.brackets[node.place :]
     elif is_wrapper:
+        if tree.brackets[:1] in ([(0, len(tree.words) - 1, inner)] for inner in _WRAPPERS):
+            return tree.brackets.pop(0)[2]
         return label
     elif not label and not node.has_children:
         raise ValueError(f"{place}: () is empty; write a bracket that is a word as -LRB- or -RRB-")

@@ -1,7 +1,7 @@
 """A constituency parser: features under a `SpanTree`."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,8 @@ from structpred.features.scorer import Params
 from structpred.io.brackets import Tree
 from structpred.structures.span_tree import SpanTree
 from structpred.tasks import labels as label_sets
-from structpred.tasks.part_model import Options, PartModel, labelled_cells, require_parsable
+from structpred.tasks import sentences
+from structpred.tasks.part_model import Options, PartModel, labelled_cells
 
 _NO_PHRASE = "()"
 
@@ -31,9 +32,9 @@ class ConstituencyParser(PartModel):
     @classmethod
     def train(
         cls,
-        trees: Sequence[Tree],
+        trees: Iterable[Tree],
         *,
-        dev: Sequence[Tree] | None = None,
+        dev: Iterable[Tree] | None = None,
         max_labels: int = label_sets.MAX_LABELS,
         **options: Any,
     ) -> Self:
@@ -47,41 +48,52 @@ class ConstituencyParser(PartModel):
           **options: objective, l1, l2, pairs, min_count, patience, max_iterations, tolerance and
             progress.
         """
-        chosen, trees = Options(**options), list(trees)
-        table = _table(trees)
+        chosen, trees, held_out = Options(**options), _trees(trees), _trees(dev or ())
         if not any(tree.brackets for tree in trees):
             raise ValueError("there is no phrase to train on")
+        if dev is not None and not any(tree.brackets for tree in held_out):
+            raise ValueError("the dev set has no phrase")
+        table = _table(trees)
         starts = arrays.offsets_of(table.lengths).tolist()
         spans = sorted(
             (starts[n] + first, starts[n] + last, last, label)
             for n, tree in enumerate(trees)
-            for first, last, label in _binarized(tree, n)
+            for first, last, label in _binarized(tree)
         )
         first, last, columns, names = zip(*spans, strict=True)
         labels = label_sets.inventory(list(names), [_NO_PHRASE], max_labels)
         gold = GoldParts(np.array(first), np.array(last), label_sets.numbered(list(names), labels))
-        settings = {"empty_trees": int((table.lengths == 0).sum())}
+        settings = {
+            "empty_trees": int((table.lengths == 0).sum()),
+            "tags": sorted(set(table.fields[1])),
+        }
         templates = part_templates.span_templates(table)
         model, sizes = cls._untrained(
             table, gold, list(map(str, labels)), templates, settings, chosen
         )
 
         def f1(outputs: list[np.ndarray]) -> float:
-            assert dev
-            return metrics.bracket_report(dev, list(map(model._tree, dev, outputs)))["f1"]
+            return metrics.bracket_report(held_out, list(map(model._tree, held_out, outputs)))["f1"]
 
         cells = functools.partial(labelled_cells, gold, np.array(columns), None)
-        model._fit(table, cells, sizes, chosen, (_table(dev), f1) if dev else None)
+        model._fit(table, cells, sizes, chosen, (model._inputs(held_out), f1) if held_out else None)
         return model
 
-    def predict(self, sentences: Sequence[Any]) -> list[Tree]:
+    def predict(self, tagged: Iterable[Any]) -> list[Tree]:
         """A tree for each list of (word, tag) pairs, or each `Tree`, whose phrases go unread."""
-        trees = list(map(_as_tree, sentences))
-        return list(map(self._tree, trees, self._predict(_table(trees))))
+        if isinstance(tagged, Tree):
+            raise TypeError("predict takes a list of sentences; give one tree as [tree]")
+        trees = _trees(map(_as_tree, tagged))
+        return list(map(self._tree, trees, self._predict(self._inputs(trees))))
 
-    def evaluate(self, trees: Sequence[Tree]) -> dict[str, Any]:
+    def evaluate(self, trees: Iterable[Tree]) -> dict[str, Any]:
         """`sp.metrics.bracket_report` of the predictions."""
-        return metrics.bracket_report(trees, self.predict(trees))
+        gold = _trees(trees)
+        return metrics.bracket_report(gold, self.predict(gold))
+
+    def _inputs(self, trees: list[Tree]) -> Columns:
+        sentences.require_known_tags((tree.tags for tree in trees), self.settings["tags"], "tag")
+        return _table(trees)
 
     def _tree(self, sentence: Tree, output: np.ndarray) -> Tree:
         if len(output) and output[0, len(output) - 1] < 0:
@@ -101,34 +113,38 @@ class ConstituencyParser(PartModel):
 def _as_tree(sentence: Any) -> Tree:
     if isinstance(sentence, Tree):
         return sentence
-    table = Columns.of([sentence], 2)
-    words, tags = table.fields or ((), ())
+    words, tags = Columns.of([sentence], 2).fields or ((), ())
     return Tree(list(words), list(tags), [])
 
 
-def _table(trees: Sequence[Tree]) -> Columns:
+def _trees(given: Iterable[Any]) -> list[Tree]:
+    trees = list(given)
     for number, tree in enumerate(trees):
-        if not isinstance(tree, Tree) or len(tree.words) != len(tree.tags):
-            raise TypeError(f"tree {number} must be an sp.io.Tree with a tag for each word")
-    require_parsable(len(tree.words) for tree in trees)
+        if not isinstance(tree, Tree):
+            raise TypeError(f"sentence {number}: expected an sp.io.Tree, not {tree!r:.40}")
+        try:
+            tree.nested()
+        except ValueError as error:
+            raise sentences.SentenceError(number, str(error)) from None
+    sentences.require_parsable(len(tree.words) for tree in trees)
+    return trees
+
+
+def _table(trees: Sequence[Tree]) -> Columns:
     return Columns.of([list(zip(tree.words, tree.tags, strict=True)) for tree in trees])
 
 
-def _binarized(tree: Tree, number: int) -> Iterator[tuple[int, int, str]]:
+def _binarized(tree: Tree) -> Iterator[tuple[int, int, str]]:
     """The 2n - 1 spans. Children are joined from the right, under spans that are no phrase."""
     size = len(tree.words)
     chains: dict[tuple[int, int], list[str]] = {(n, n): [] for n in range(size)}
     chains |= {(0, size - 1): []} if size else {}
     for first, last, label in tree.brackets:
-        if not 0 <= first <= last < size or not label or set(label) & set("() "):
-            raise ValueError(f"tree {number}: {(first, last, label)} is no phrase of its words")
         chains.setdefault((first, last), []).append(label)
     above: list[tuple[int, int]] = []
     for first, last in sorted(chains, key=lambda span: (span[0], -span[1])):
         while above and above[-1][1] < first:
             above.pop()
-        if above and last > above[-1][1]:
-            raise ValueError(f"tree {number}: phrases {above[-1]} and {(first, last)} cross")
         if above and above[-1][0] < first and last < above[-1][1]:
             yield first, above[-1][1], _NO_PHRASE
         yield first, last, " ".join(chains[first, last]) or _NO_PHRASE

@@ -18,13 +18,14 @@ from structpred.tasks import heads as gold_heads
 from structpred.tasks import labels as label_sets
 from structpred.tasks import relations as labelling
 from structpred.tasks import tagger_file
-from structpred.tasks.part_model import Options, PartModel, require_parsable
+from structpred.tasks.part_model import Options, PartModel
+from structpred.tasks.sentences import SentenceError, require_known_tags, require_parsable
 from structpred.tasks.tagger import Tagger
 
 FIELDS = part_templates.ARC_FIELDS[:4]
 """Of a token. It may have only the first few."""
 
-PROJECTIVE_SHARE = 0.9
+_WORDS_WITH_SOME_FEATS = 50  # many words have none, so fewer prove nothing
 _BLANK, _ROOT = "_", "<root>"
 
 Heads = Sequence[Sequence[int | None]]
@@ -84,20 +85,18 @@ class DependencyParser(PartModel):
         names = None if relations is None else label_sets.flatten(relations, words.lengths)
         crossing = sum(not gold_heads.is_projective(each) for each in given)
         if projective is None:
-            projective = crossing <= (1 - PROJECTIVE_SHARE) * len(given)
+            projective = 10 * crossing <= len(given)
         target = (
             np.concatenate(list(map(gold_heads.made_projective, given))) if projective else flat
         )
+        fields = dict(zip(FIELDS, words.fields, strict=True))
         settings = {
             "projective": bool(projective),
             "single_root": all((each == 0).sum() <= 1 for each in given),
             "nonprojective_trees": crossing,
             "changed_arcs": int((target != flat).sum()),
-            "reads": [
-                name
-                for name, x in zip(FIELDS, words.fields, strict=True)
-                if part_templates.is_filled(x)
-            ],
+            "reads": [name for name, field in fields.items() if part_templates.is_filled(field)],
+            "tags": {name: sorted(set(fields[name])) for name in ("upos", "xpos")},
         }
         table = _with_roots(words)
         sentence, position = arrays.expand(words.lengths)
@@ -109,14 +108,13 @@ class DependencyParser(PartModel):
         held_out = None
         if dev:
             dev_words = model._words(dev[0])
-            truth = [
-                [None if h < 0 else h for h in x] for x in _as_heads(dev[1], dev_words.lengths)
-            ]
+            truth = _with_nones(_as_heads(dev[1], dev_words.lengths))
+            if all(head is None for each in truth for head in each):
+                raise ValueError("the dev set has no head")
             held_out = _with_roots(dev_words), functools.partial(_attachment, truth)
         if names and any(name is not None for name in names):
-            passed_on = dataclasses.asdict(chosen) | {"objective": "crf", "l2": options.get("l2")}
-            passed_on["l2"] = None if chosen.objective == "perceptron" else passed_on["l2"]
-            del passed_on["tolerance"]
+            shared = dataclasses.asdict(chosen).items()
+            passed_on = {name: x for name, x in shared if name not in ("objective", "tolerance")}
             model.labeller = labelling.train(words, flat, names, max_labels=max_labels, **passed_on)
         by_token = np.full(int(table.lengths.sum()), ABSENT, np.int32)
         by_token[tokens] = target
@@ -149,9 +147,14 @@ class DependencyParser(PartModel):
         self, sentences: Any, heads: Heads, relations: Relations | None = None
     ) -> dict[str, Any]:
         """`sp.metrics.attachment_report` of the predictions."""
-        found = self.predict(sentences)
+        words = Columns.of(sentences)
+        truth = _with_nones(_as_heads(heads, words.lengths))
+        gold = (
+            None if relations is None else words.split(label_sets.flatten(relations, words.lengths))
+        )
+        found = self.predict(words)
         names = [x.relations for x in found] if self.labeller else None
-        return metrics.attachment_report(heads, [x.heads for x in found], relations, names)
+        return metrics.attachment_report(truth, [x.heads for x in found], gold, names)
 
     def all_weights(self) -> np.ndarray:
         """Every weight of the model, the labeller's too, in one row."""
@@ -163,18 +166,24 @@ class DependencyParser(PartModel):
         """The relations."""
         return self.labeller.label_names if self.labeller else []
 
+    @property
+    def _part_names(self) -> list[str]:
+        return self.labels
+
     def _words(self, sentences: Any) -> Columns:
         """What training lacked is blanked. What it had must be there, or trees would be poor."""
         words = _words(sentences)
         fields = dict(zip(FIELDS, words.fields, strict=True))
-        for name in self.settings["reads"]:
-            # Many words have no features, so a few without any prove nothing.
-            least = {"form": np.inf, "feats": 50}.get(name, 1)
-            if len(fields[name]) >= least and not part_templates.is_filled(fields[name]):
-                raise ValueError(
-                    f"the words have no {name.upper()}, which the model was trained with; tag them "
-                    "first, or train on data where it is blank too"
-                )
+        for name, seen in self.settings["tags"].items():
+            if name in self.settings["reads"]:
+                require_known_tags(words.split(fields[name]), seen, name.upper())
+        needs_feats = (
+            "feats" in self.settings["reads"] and len(fields["feats"]) >= _WORDS_WITH_SOME_FEATS
+        )
+        if needs_feats and not part_templates.is_filled(fields["feats"]):
+            raise SentenceError(
+                0, "no word here or after has FEATS, which the model was trained with"
+            )
         blank = [_BLANK] * len(fields["form"])
         kept = [x if name in self.settings["reads"] else blank for name, x in fields.items()]
         return Columns(kept, words.lengths)
@@ -231,10 +240,17 @@ def _with_roots(words: Columns, root: str = _ROOT) -> Columns:
 
 def _as_heads(heads: Heads, lengths: np.ndarray) -> list[np.ndarray]:
     flat = label_sets.flatten(heads, lengths)
-    if text := next((head for head in flat if isinstance(head, str)), None):
-        raise TypeError(f"a head is an integer or None, not {text!r}")
+    for head in flat:
+        if isinstance(head, str):
+            raise TypeError(f"a head is an integer or None, not {head!r}")
+        if head is not None and head < 0:
+            raise ValueError(f"head {head} is ambiguous: give 0 for the root, or None if unknown")
     found = arrays.split(np.array([UNKNOWN if h is None else h for h in flat], np.int32), lengths)
     for number, each in enumerate(found):
         if fault := gold_heads.fault(each):
-            raise ValueError(f"sentence {number}, token {fault[0]}: {fault[1]}")
+            raise SentenceError(number, f"token {fault[0]}: {fault[1]}")
     return found
+
+
+def _with_nones(heads: list[np.ndarray]) -> list[list[int | None]]:
+    return [[None if head == UNKNOWN else head for head in each.tolist()] for each in heads]

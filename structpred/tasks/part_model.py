@@ -24,8 +24,6 @@ from structpred.training.fit import fit
 from structpred.training.result import FitResult
 
 OBJECTIVES = ("crf", "softmax_margin", "perceptron", "hinge")
-MAX_WORDS = 500
-"""In a sentence to be parsed: time grows with the cube."""
 
 # In units of the time that one score of one part takes in one pass.
 _PART_COST, _COMPILE_COST = 30, 6 * 10**6
@@ -93,6 +91,10 @@ class PartModel(abc.ABC):
         """What the model can call a part."""
         return self.labels
 
+    @property
+    def _part_names(self) -> list[str]:
+        return self.label_names
+
     def all_weights(self) -> np.ndarray:
         """Every weight of the model, in one row."""
         return np.concatenate([np.ravel(each) for each in self.params.values()])
@@ -100,7 +102,8 @@ class PartModel(abc.ABC):
     def strongest_weights(self, count: int) -> list[tuple[float, str, str]]:
         """The non-zero weights of greatest size: each one's value, label and attribute."""
         found = self.scorer.strongest(self.params, count)
-        return [(value, self.labels[label], attribute) for value, label, attribute in found]
+        names = self._part_names
+        return [(value, names[label], attribute) for value, label, attribute in found]
 
     def save(self, path: PathLike) -> None:
         """Writes one self-contained file, atomically."""
@@ -144,9 +147,14 @@ class PartModel(abc.ABC):
         """A model of zeros, and the typical size of each weight's step."""
         choices: Any = {"pairs": options.pairs, "min_count": options.min_count}
         scorer, uses = PartScorer.build(table, gold, len(labels), *templates, cls._roles, **choices)
+        if not any(map(len, uses.values())):
+            raise ValueError(f"no attribute occurs {options.min_count:,} times; lower min_count")
         l2 = objectives.default_l2(options.objective)
-        chosen = {"objective": options.objective, "l1": options.l1}
-        chosen |= {"l2": l2 if options.l2 is None else options.l2, "fields": len(table.fields)}
+        chosen = {"objective": options.objective, "l1": float(options.l1)}
+        chosen |= {
+            "l2": float(l2 if options.l2 is None else options.l2),
+            "fields": len(table.fields),
+        }
         model = cls(labels, scorer, scorer.zeros(), chosen | settings)
         further = model._further_params()
         model.params |= further
@@ -238,13 +246,3 @@ def labelled_cells(
     parts, y = starts.ravel()[place] + nth, np.full((rows * size, width or size), ABSENT, np.int32)
     y[place, columns[parts]] = gold.label[parts]
     return y.reshape(rows, size, -1)
-
-
-def require_parsable(lengths: Any, place: Callable[[int], str] = "sentence {}".format) -> None:
-    """Refuses a sentence that is too long, before any work on it."""
-    for number, length in enumerate(lengths):
-        if length > MAX_WORDS:
-            raise ValueError(
-                f"{place(number)}: {length:,} words are over the limit of {MAX_WORDS} for parsing; "
-                "divide the text into sentences"
-            )

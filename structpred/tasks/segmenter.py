@@ -48,8 +48,9 @@ class Segmenter(PartModel):
           sequences: lists of tokens, which are strings or tuples of strings.
           tags: a chunk tag for each token.
           features: the attributes of a token, by `U` lines; by default `text_template`.
-          max_length: of a segment; by default that of the longest chunk, up to 10. A longer chunk
-            is trained as several of its type, and counted in `settings["split_segments"]`.
+          max_length: of a segment; by default that of the longest chunk, up to 10; never more than
+            the longest sequence. A longer chunk is trained as several of its type, and counted
+            in `settings["split_segments"]`.
           dev: sequences and tags on which to stop early, by chunk F1.
           max_labels: refuse more types than this.
           **options: objective, l1, l2, pairs, min_count, patience, max_iterations, tolerance and
@@ -60,12 +61,15 @@ class Segmenter(PartModel):
         found = [chunk for each in table.split(flat) for chunk in _segments(each)]
         if not any(label != "O" for _, label in found):
             raise ValueError("there is no chunk to train on")
+        if not isinstance(features, Template | None):
+            raise TypeError("features must be an sp.features.Template")
         if features and (lines := features.pair_lines()):
             raise ValueError(f"{lines[0]}: a segmenter has no weights for B lines with macros")
         labels = label_sets.inventory([label for _, label in found], ["O"], max_labels)
         sizes = np.array([size for size, _ in found])
         longest = min(int(sizes.max()), USUAL_MAX_LENGTH) if max_length is None else max_length
         require_at_least(1, max_length=longest)
+        longest = min(longest, int(table.lengths.max()))
         owner, nth = arrays.expand(-(-sizes // longest))
         first, stops = arrays.offsets_of(sizes)[owner] + nth * longest, np.cumsum(sizes)[owner]
         numbers = label_sets.numbered([label for _, label in found], labels)[owner]
@@ -81,18 +85,19 @@ class Segmenter(PartModel):
             table, gold, list(map(str, labels)), templates, settings, chosen
         )
 
-        def f1(outputs: list[np.ndarray]) -> float:
-            assert dev
-            return metrics.tagging_report(dev[1], list(map(model._tags, outputs))).get("f1", 0)
-
         cells = functools.partial(labelled_cells, gold, gold.last - gold.first, longest)
-        model._fit(table, cells, steps, chosen, dev and (model._table(dev[0]), f1))
+        model._fit(table, cells, steps, chosen, dev and model._watching(*dev))
         return model
 
     @property
     def fields(self) -> int:
         """How many fields a token has."""
         return self.settings["fields"]
+
+    @property
+    def label_names(self) -> list[str]:
+        """`O` and the types."""
+        return [label[1:] or label for label in self.labels]
 
     @property
     def tags(self) -> set[str]:
@@ -105,7 +110,16 @@ class Segmenter(PartModel):
 
     def evaluate(self, sequences: Any, tags: Tags) -> dict[str, Any]:
         """`sp.metrics.tagging_report` of the predictions."""
-        return metrics.tagging_report(tags, self.predict(sequences))
+        table = self._table(sequences)
+        gold = table.split(label_sets.flatten(tags, table.lengths))
+        return metrics.tagging_report(gold, self.predict(table))
+
+    def _watching(self, sequences: Any, tags: Tags) -> tuple[Columns, Any]:
+        table = self._table(sequences)
+        gold = table.split(label_sets.flatten(tags, table.lengths))
+        if not metrics.tagging_report(gold, gold).get("gold"):
+            raise ValueError("the dev set has no chunk")
+        return table, lambda found: metrics.tagging_report(gold, list(map(self._tags, found)))["f1"]
 
     def _table(self, sequences: Any) -> Columns:
         return Columns.of(sequences, self.fields)
