@@ -118,6 +118,21 @@ def test_long_sentences(kind, oracle):
                 assert best == pytest.approx(float(cold), rel=1e-5, abs=1e-4)
 
 
+def test_the_best_derivation_of_a_long_sentence():
+    rng = np.random.default_rng(0)
+    words, rules = rng.normal(size=(T, 2)), rng.normal(size=(3, 5, 5))
+
+    @functools.cache
+    def best(i, j):
+        if i == j:
+            return np.append([-np.inf] * 3, words[i])
+        pairs = np.max([np.add.outer(best(i, k), best(k + 1, j)) for k in range(i, j)], 0)
+        return np.append((rules + pairs).max((1, 2)), [-np.inf] * 2)
+
+    d = sp.Grammar(words, rules)
+    assert d.score(d.argmax()) == pytest.approx(best(0, T - 1).max(), rel=1e-5)
+
+
 def peaked(strength, seed=0):
     """Words that prefer each other in pairs and longer cycles, as a trained parser's do."""
     arcs = random_scores("crossing", seed=seed)

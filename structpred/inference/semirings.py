@@ -40,7 +40,7 @@ class Semiring:
     def plus(self, *values: ArrayLike) -> Array:
         """Elementwise, with broadcasting."""
         terms = jnp.broadcast_arrays(*values)
-        if self.maximize:
+        if self.maximize or len(terms) == 1:
             return functools.reduce(_larger, terms)
         shift = numerics.finite_or_zero(jax.lax.stop_gradient(functools.reduce(jnp.maximum, terms)))
         return numerics.log(functools.reduce(jnp.add, (jnp.exp(x - shift) for x in terms))) + shift

@@ -60,7 +60,10 @@ def _spread(
     return jax.vjp(lambda *x: _join(LOG, x[2], width, *x[:2])[0], left, right, rules)[1](posterior)
 
 
-_SYSTEM = charts.System((charts.Rule(0, 0, (0,)),), stages=1, join=_join, spread=_spread)
+def _system(semiring: Semiring) -> charts.System:
+    system = charts.System((charts.Rule(0, 0, (0,)),), join=_join, spread=_spread)
+    # A step of sums is quick to run and slow to compile, and one of maxima the reverse.
+    return system if semiring.maximize else system._replace(stages=1)
 
 
 def _words(scores: Scores) -> Array:
@@ -91,14 +94,14 @@ def _widths(scores: Scores) -> Array:
 
 def total(semiring: Semiring, scores: Scores) -> Array:
     """[B]: log Z, or the best score."""
-    phrases = charts.total(_SYSTEM, semiring, *_problem(semiring, scores))
+    phrases = charts.total(_system(semiring), semiring, *_problem(semiring, scores))
     one_word = semiring.sum(_words(scores)[0] + scores.root[:, scores.rules.shape[1] :])
     return jnp.select([scores.lengths > 1, scores.lengths == 1], [phrases, one_word], 0)
 
 
 def _inside(semiring: Semiring, scores: Scores) -> Array:
     """The table of all S symbols."""
-    phrases = charts.fill(_SYSTEM, semiring, *_problem(semiring, scores)).inside[0]
+    phrases = charts.fill(_system(semiring), semiring, *_problem(semiring, scores)).inside[0]
     words = _words(scores)
     tags = jnp.full((*phrases.shape[:2], words.shape[-1]), -jnp.inf, words.dtype)
     return jnp.concatenate([phrases, tags.at[0].set(words.reshape(tags.shape[1:]))], -1)

@@ -14,6 +14,7 @@ from structpred.inference import numerics
 from structpred.inference.semirings import LOG, Semiring
 
 _CHUNK = 2**18  # terms that are formed at once
+_UNROLLED = 10
 
 
 def apply_rules(semiring: Semiring, left: Array, right: Array, rules: Array) -> Array:
@@ -54,18 +55,25 @@ def _products(left: Array, right: Array, rules: Array) -> Array:
 
 def _term_by_term(semiring: Semiring, left: Array, right: Array, rules: Array) -> Array:
     lanes, parents, *children = rules.shape
-    pairs = _contract(semiring, left[..., None], right[..., None, :])
+    pairs = _contract(semiring, left[..., None], right[..., None, :], semiring.maximize)
     pairs = jnp.moveaxis(pairs.reshape(*pairs.shape[:2], math.prod(children)), 2, 0)
     rules = jnp.moveaxis(rules.reshape(lanes, parents, math.prod(children)), 2, 0)
     return _contract(semiring, pairs[..., None], rules[:, None])
 
 
-def _contract(semiring: Semiring, first: Array, second: Array) -> Array:
-    """The sum over the first axis of a broadcast product, in bounded memory."""
+def _contract(semiring: Semiring, first: Array, second: Array, unroll: bool = False) -> Array:
+    """The sum over the first axis of a broadcast product, in bounded memory.
+
+    XLA reduces an outer product several times faster if it is written out term by term.
+    """
     count, *shape = jnp.broadcast_shapes(first.shape, second.shape)
-    steps = -(-count // max(1, _CHUNK // max(1, math.prod(shape))))
+    steps = -(-count // (_UNROLLED if unroll else max(1, _CHUNK // max(1, math.prod(shape)))))
+
+    def terms(first: Array, second: Array) -> list[Array]:
+        return list(map(jnp.add, first, second)) if unroll else [semiring.sum(first + second, 0)]
+
     if steps == 1:
-        return semiring.sum(first + second, 0)
+        return semiring.plus(*terms(first, second))
 
     def chunks(array: Array) -> Array:
         padding = [(0, -count % steps)] + [(0, 0)] * len(shape)
@@ -74,7 +82,7 @@ def _contract(semiring: Semiring, first: Array, second: Array) -> Array:
 
     @jax.checkpoint
     def step(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
-        return semiring.plus(total, semiring.sum(chunk[0] + chunk[1], 0)), None
+        return semiring.plus(total, *terms(*chunk)), None
 
     nothing = jnp.full(shape, -jnp.inf, first.dtype)
     return lax.scan(step, nothing, (chunks(first), chunks(second)))[0]
