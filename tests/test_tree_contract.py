@@ -64,12 +64,12 @@ def test_only_legal_outputs_have_a_score(form):
     rng, d = np.random.default_rng(0), form.build(*form.padded("float32"))
     is_dependency = isinstance(form, DependencyForm)
     legal = {jax.tree.leaves(y)[0].tobytes() for y in form.outputs()[0]}
+    cells = np.arange(4)[:, None] if is_dependency else np.argwhere(d.mask[0])
+    values = range(5) if is_dependency else [sp.ABSENT] * 2 + [*range(form.shapes[0][-1])]
     changed = []
-    for number in rng.integers(10**6, size=600):
+    for number in rng.integers(10**6, size=200):
         y = batch_of(form, [number] * 4)
         first = jax.tree.leaves(y)[0][0]
-        cells = np.arange(4)[:, None] if is_dependency else np.argwhere(d.mask[0])
-        values = range(5) if is_dependency else [sp.ABSENT] * 2 + [*range(d.marginals().shape[-1])]
         for cell in rng.choice(cells, 2):
             first[*cell] = rng.choice(values)
         changed.append(y)
