@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -12,6 +13,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # The older code generator, while JAX has it, saves another quarter.
 _OLDER = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLDER)
+# Tracing makes many objects that live on, and each collection walks them again.
+gc.set_threshold(50_000, 20, 100)
 
 hypothesis.settings.register_profile(
     "seeded",
