@@ -159,7 +159,7 @@ class PartModel(abc.ABC):
         further = model._further_params()
         model.params |= further
         uses |= {name: np.full(x.shape, len(gold.label) / x.size) for name, x in further.items()}
-        # Shorter steps for common attributes save L-BFGS a third of its passes, or more.
+        # With shorter steps for common attributes, L-BFGS needs fewer passes.
         return model, {name: (1 + x / 4).astype(np.float32) ** -0.25 for name, x in uses.items()}
 
     def _fit(
