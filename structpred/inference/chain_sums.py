@@ -97,12 +97,11 @@ def _is_safe(trellis: Trellis, incoming: Array, norm: Array) -> Array:
 def _only_true_zeros(small: Array, alive: Array, transition: Array, move: Callable) -> Array:
     """Whether no allowed transition moves from an `alive` state to a `small` one."""
 
-    def check() -> Array:
+    def reachable() -> Array:
         allowed = (transition > -jnp.inf).astype(transition.dtype)
-        return ~jnp.any(small & (move(allowed, alive.astype(transition.dtype)) > 0))
+        return move(allowed, alive.astype(transition.dtype)) > 0
 
-    none_small = numerics.for_whole_batch(~jnp.any(small))
-    return numerics.for_whole_batch(lax.cond(none_small, lambda: jnp.array(True), check))
+    return numerics.only_true_zeros(small, reachable)
 
 
 def _rescaled_backward(trellis: Trellis, forward: _Rescaled) -> Array:

@@ -119,6 +119,13 @@ def _reduce_over_batch(size: int, batched: list[bool], holds: Array) -> tuple[Ar
     return for_whole_batch(holds.all()), False
 
 
+def only_true_zeros(small: Array, reachable: Callable[[], Array]) -> Array:
+    """Whether no `small` sum has an allowed term. `reachable` runs only if some sum is small."""
+    none_small = for_whole_batch(~jnp.any(small))
+    holds = lax.cond(none_small, lambda: jnp.array(True), lambda: ~jnp.any(small & reachable()))
+    return for_whole_batch(holds)
+
+
 def unfused(function: Callable[..., Array], *operands: Any) -> Array:
     """`function(*operands)`, computed once into memory, as is its transpose under `grad`.
 

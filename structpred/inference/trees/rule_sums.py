@@ -33,12 +33,10 @@ def apply_rules(semiring: Semiring, left: Array, right: Array, rules: Array) -> 
     shift = peak + rule_peak
     small = (sums < numerics.underflow_floor(sums)) & (shift > -jnp.inf)
 
-    def only_true_zeros() -> Array:
-        allowed = ((x > -jnp.inf).astype(x.dtype) for x in (left, right, rules))
-        return ~jnp.any(small & (_products(*allowed) > 0))
+    def reachable() -> Array:
+        return _products(*((x > -jnp.inf).astype(x.dtype) for x in (left, right, rules))) > 0
 
-    none_small = numerics.for_whole_batch(~small.any())
-    safe = numerics.for_whole_batch(lax.cond(none_small, lambda: jnp.array(True), only_true_zeros))
+    safe = numerics.only_true_zeros(small, reachable)
     # Which operands are at hand here decides what the way back stores.
     exact = jax.checkpoint(lambda *operands: _term_by_term(LOG, *operands))
     return lax.cond(
