@@ -1,6 +1,7 @@
 """Reading text, and writing files so that a failure leaves the old one whole."""
 
 import errno
+import glob
 import gzip
 import os
 import shutil
@@ -62,6 +63,13 @@ def write_atomically(path: PathLike, data: bytes) -> None:
     try:
         os.replace(temporary, target)
     finally:
+        temporary.unlink(missing_ok=True)
+
+
+def remove_unfinished(path: PathLike) -> None:
+    """Deletes what a killed `write_atomically` left beside the file."""
+    target = Path(path).resolve()
+    for temporary in target.parent.glob(f".{glob.escape(target.name[:100])}.{'?' * 12}.tmp"):
         temporary.unlink(missing_ok=True)
 
 

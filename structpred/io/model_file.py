@@ -17,10 +17,11 @@ import safetensors.numpy
 
 from structpred.io import files
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _DESCRIPTION = "description.json"
 _KINDS = {
     "params": "parameters for sp.load",
+    "checkpoint": "a checkpoint for sp.fit to resume from",
     "tagger": "a tagger for sp.Tagger.load",
     "segment": "a segmenter for sp.Segmenter.load",
     "dependency": "a parser for sp.DependencyParser.load",

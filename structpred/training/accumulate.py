@@ -13,7 +13,9 @@ import numpy as np
 from jax import Array
 
 from structpred.training.data import Batch, PyTree
+from structpred.training.devices import Devices, put
 from structpred.training.objective import Loss, Scorer, fold, weighted_loss
+from structpred.training.programs import Program
 
 _MAX_THREADS = 16  # each holds a copy of the gradient
 _ONLY_WHEN_TRACED = (
@@ -33,56 +35,104 @@ class Total(NamedTuple):
 
 
 class Accumulator:
-    """Evaluates blocks, compiling once for each shape.
+    """Evaluates blocks, compiling once for each shape and device.
 
-    A recursion's steps are too small for XLA to spread over cores, so on a CPU whole blocks run
-    in threads. They are dealt out in turn, which makes the sum the same on every run.
+    Each device has a thread. A recursion's steps are too small for XLA to spread over cores, so a
+    CPU has several. Blocks are dealt out in turn, which makes the sum the same on every run.
     """
 
-    def __init__(self, scorer: Scorer, loss: Loss, matmul_precision: str | None) -> None:
-        self.block_loss = functools.partial(weighted_loss, scorer, loss)
-        self._matmul_precision = matmul_precision  # unless the caller has chosen one
-        self._programs: dict[Any, Any] = {}
-        count = _usable_cores() if jax.default_backend() == "cpu" else 1
-        self._threads = [ThreadPoolExecutor(1) for _ in range(count)]
+    def __init__(
+        self, scorer: Scorer, loss: Loss, matmul_precision: str | None, devices: Devices
+    ) -> None:
+        self.block_loss, self.devices = functools.partial(weighted_loss, scorer, loss), devices
+        self._program = Program(self._add_block, donate=0, precision=matmul_precision)
+        platform = jax.default_backend() if devices.home is None else devices.home.platform
+        self._each = max(1, _usable_cores() // len(devices.local)) if platform == "cpu" else 1
+        lanes = ((device, n) for device in devices.local for n in range(self._each))
+        self._threads = {lane: ThreadPoolExecutor(1) for lane in lanes}
 
     def close(self) -> None:
         """Ends the threads."""
-        for thread in self._threads:
+        for thread in self._threads.values():
             thread.shutdown(cancel_futures=True)
 
     def __call__(
         self, params: PyTree, batches: Iterable[Batch], key: Array | None, *, gradient: bool = True
     ) -> Total:
+        devices = self.devices
         is_serial = len(self._threads) == 1 or (isinstance(batches, Sized) and len(batches) == 1)
         x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
-        sums: list[PyTree] = []  # one for each thread
-        seen: dict[int, tuple] = {}
+        copies = {device: put(params, device) for device in devices.local}
+        sums: dict[tuple, PyTree] = {}  # one for each thread
+        losses: dict[int, Any] = {}
+        blocks: list[tuple] = []
         running: collections.deque[Future] = collections.deque()
 
-        def run(index: int, program: Any, batch: Batch, key: Array | None) -> None:
-            thread = index % len(self._threads)
+        def run(index: int, lane: tuple, program: Any, *arguments: Any) -> None:
             with jax.enable_x64(x64):
-                losses, sums[thread] = program(sums[thread], params, batch._replace(ids=None), key)
-            seen[index] = losses if is_serial else np.asarray(losses), batch.weights, batch.ids
+                found, sums[lane] = program(sums[lane], *arguments)
+            losses[index] = found if is_serial else np.asarray(found)
 
         for index, batch in enumerate(batches):
-            if index < len(self._threads):
-                sums.append(_zeros(params) if gradient else None)
-            block_key = fold(key, index)
-            job = index, self._program(params, batch, block_key, gradient), batch, block_key
-            if is_serial:
-                run(*job)
+            blocks.append((batch.weights, batch.ids))
+            device = devices.of_block(index)
+            if device not in copies:
                 continue
-            running.append(self._threads[index % len(self._threads)].submit(run, *job))
+            lane, own = (device, index // len(devices) % self._each), copies[device]
+            if lane not in sums:
+                sums[lane] = _zeros(own) if gradient else None
+            arguments = own, *put((batch._replace(ids=None), fold(key, index)), device)
+            job = index, lane, self._program.lowered(own if gradient else None, *arguments)
+            if is_serial:
+                run(*job, *arguments)
+                continue
+            running.append(self._threads[lane].submit(run, *job, *arguments))
             if len(running) > 3 * len(self._threads):
                 running.popleft().result()
         for future in running:
             future.result()
-        if not seen:
+        if not blocks:
             raise ValueError("there is no data, or it could be read only once")
-        value, culprit = _sum_losses(jax.device_get([seen[i] for i in range(len(seen))]))
-        return Total(value, functools.reduce(_add, sums), len(seen), culprit)
+        value, culprit = self._sum_losses(*jax.device_get((losses, blocks)), params)
+        return Total(value, self._sum(sums, copies) if gradient else None, len(blocks), culprit)
+
+    def _add_block(self, total: PyTree, params: PyTree, batch: Batch, key: Array | None) -> tuple:
+        if total is None:
+            return self.block_loss(params, batch, key)[1], None
+        part, losses = jax.grad(self.block_loss, has_aux=True)(params, batch, key)
+        # XLA turns a scatter into zeros, added to a donated total, into a scatter in place.
+        return losses, _add(total, part)
+
+    def _sum(self, sums: dict[tuple, PyTree], copies: dict[Any, PyTree]) -> PyTree:
+        def of_device(device: Any) -> PyTree:
+            own = [part for lane, part in sums.items() if lane[0] == device]
+            return functools.reduce(_add, own or [_zeros(copies[device])])
+
+        return self.devices.total(list(map(of_device, copies)))
+
+    def _sum_losses(
+        self, losses: dict[int, np.ndarray], blocks: list[tuple], params: PyTree
+    ) -> tuple[float, tuple[int, float] | None]:
+        """In float64, since a float32 sum would hide the differences that a line search needs."""
+        table = np.zeros((len(blocks), 4))
+        for index, found in losses.items():
+            table[index] = _summary(found, blocks[index][0])
+        if self.devices.spans_processes:
+            gathered = self.devices.gather([*table.ravel(), _size(params)])
+            table, sizes = gathered[:, :-1].sum(0).reshape(-1, 4), gathered[:, -1]
+            if not np.allclose(sizes, sizes[0], rtol=1e-4, atol=0, equal_nan=True):
+                raise ValueError(
+                    "the processes' parameters have drifted apart; give each the same optimizer, "
+                    "on the same kind of machine"
+                )
+        culprit, before = None, 0
+        for (weights, ids), (count, _, broken, loss) in zip(blocks, table.tolist(), strict=True):
+            ids = before + np.arange(int(count)) if ids is None else np.ravel(ids)
+            before += int(count)
+            _check_weights(weights, ids)
+            if broken >= 0:
+                culprit = culprit or (int(ids[int(broken)]), loss)
+        return sum(table[:, 1].tolist()), culprit
 
     def explain(
         self, total: Total, params: PyTree, batches: Iterable[Batch], key: Array | None
@@ -97,7 +147,8 @@ class Accumulator:
         for batch in batches:
             if self(params, [batch], key, gradient=gradient).culprit:
                 try:
-                    eager = self.block_loss(params, batch._replace(ids=None), key)[0]
+                    at_home = put(batch._replace(ids=None), self.devices.home)
+                    eager = self.block_loss(params, at_home, key)[0]
                 except ValueError as error:
                     return found + f"in its batch, {error}"
                 if not np.isnan(eager):
@@ -105,30 +156,15 @@ class Accumulator:
                 break
         return found + "a score is NaN, or an approximate method found no allowed output"
 
-    def _program(self, params: PyTree, batch: Batch, key: Array | None, gradient: bool) -> Any:
-        """Compiled here and not in a thread, where the caller's JAX settings would not apply."""
 
-        def evaluate(total: PyTree, params: PyTree, batch: Batch, key: Array | None) -> tuple:
-            if not gradient:
-                return self.block_loss(params, batch, key)[1], None
-            part, losses = jax.grad(self.block_loss, has_aux=True)(params, batch, key)
-            # XLA turns a scatter into zeros, added to a donated total, into a scatter in place.
-            return losses, _add(total, part)
-
-        arguments = params if gradient else None, params, batch._replace(ids=None), key
-        leaves, tree = jax.tree.flatten(arguments[2:])
-        signature = gradient, tree, *map(jax.typeof, leaves)
-        if signature not in self._programs:
-            chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-            with jax.default_matmul_precision(chosen or self._matmul_precision):
-                lowered = jax.jit(evaluate, donate_argnums=0).lower(*arguments)
-            self._programs[signature] = lowered.compile()
-        return self._programs[signature]
+@functools.partial(jax.jit, keep_unused=True)  # which puts them on the device of `params`
+def _zeros(params: PyTree) -> PyTree:
+    return jax.tree.map(jnp.zeros_like, params)
 
 
 @jax.jit
-def _zeros(params: PyTree) -> PyTree:
-    return jax.tree.map(jnp.zeros_like, params)
+def _size(params: PyTree) -> Array:
+    return sum(jnp.abs(leaf).sum(dtype=jnp.float32) for leaf in jax.tree.leaves(params))  # type: ignore[return-value]
 
 
 @functools.partial(jax.jit, donate_argnums=0)
@@ -141,23 +177,20 @@ def _usable_cores() -> int:
     return min(len(allowed) if allowed else os.cpu_count() or 1, _MAX_THREADS)
 
 
-def _sum_losses(blocks: list[tuple]) -> tuple[float, tuple[int, float] | None]:
-    """In float64, since a float32 sum would hide the differences that a line search needs."""
-    value, culprit, before = 0.0, None, 0
-    for losses, weights, ids in blocks:
-        losses = np.asarray(losses, np.float64).reshape(-1)
-        weights = np.ones(len(losses)) if weights is None else np.ravel(weights).astype(np.float64)
-        ids = before + np.arange(len(losses)) if ids is None else np.ravel(ids)
-        before += len(losses)
-        invalid = ~(weights >= 0) | np.isinf(weights)
-        if invalid.any():
-            raise ValueError(
-                f"example {ids[invalid][0]} has weight {weights[invalid][0]}; "
-                "weights must be finite and not negative"
-            )
-        losses = np.where(weights > 0, losses, 0)
-        broken = ~np.isfinite(losses)
-        if broken.any():
-            culprit = culprit or (int(ids[broken][0]), float(losses[broken][0]))
-        value += np.nan if broken.any() else float((weights * losses).sum())
-    return value, culprit
+def _summary(losses: np.ndarray, weights: Any) -> tuple[float, ...]:
+    """A block's number of examples, its sum, and the place and loss of the first broken one."""
+    losses = np.asarray(losses, np.float64).reshape(-1)
+    weights = np.ones(len(losses)) if weights is None else np.ravel(weights).astype(np.float64)
+    losses = np.where(weights > 0, losses, 0)
+    for broken in np.flatnonzero(~np.isfinite(losses) | ~np.isfinite(weights))[:1]:
+        return len(losses), np.nan, broken, losses[broken]
+    return len(losses), (weights * losses).sum(), -1, 0
+
+
+def _check_weights(weights: Any, ids: np.ndarray) -> None:
+    weights = np.ravel(() if weights is None else weights).astype(np.float64)
+    for invalid in np.flatnonzero(~(weights >= 0) | np.isinf(weights))[:1]:
+        raise ValueError(
+            f"example {ids[invalid]} has weight {weights[invalid]}; "
+            "weights must be finite and not negative"
+        )

@@ -22,11 +22,11 @@ class StoppingRule:
 
     def __init__(self, problem: Problem, start: Total, tolerance: float) -> None:
         self._problem, self._start, self._tolerance = problem, start, tolerance
-        self._recent: collections.deque[float] = collections.deque(maxlen=_WINDOW + 1)
+        self.recent: collections.deque[float] = collections.deque(maxlen=_WINDOW + 1)
 
     def is_flat(self, objective: float) -> bool:
         """Notes an iteration, and says whether the last few have gained too little."""
-        self._recent.append(objective)
+        self.recent.append(objective)
         return self._has_moved_at_most(self._tolerance)
 
     def is_nearly_flat(self) -> bool:
@@ -34,7 +34,7 @@ class StoppingRule:
         return self._has_moved_at_most(_NEGLIGIBLE)
 
     def _has_moved_at_most(self, share: float) -> bool:
-        recent = self._recent
+        recent = self.recent
         return len(recent) > _WINDOW and max(recent) - min(recent) <= share * abs(recent[-1])
 
     def negligible_gain(self, objective: float) -> float:
@@ -49,7 +49,7 @@ class StoppingRule:
         tiny. Then one step down the gradient, rescaled by those sizes, gains far more than the
         tolerance.
         """
-        self._recent.clear()
+        self.recent.clear()
         problem = self._problem
         here = problem.full_pass(params, None)
         value = here.value + problem.penalty(params)

@@ -1,14 +1,17 @@
 """The forms that training data takes, and its division into blocks and minibatches."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from structpred.training.devices import Devices, digest
+
 PyTree = Any
 
-_RESIDENT_BYTES = 2**30
+_RESIDENT_BYTES = 2**30  # on each device
 
 
 class Batch(NamedTuple):
@@ -46,7 +49,7 @@ def _is_numbers(value: Any) -> bool:
 class Dataset:
     """Training data that can be read again and again, as blocks of bounded size."""
 
-    def __init__(self, data: Any, batch_size: int | None = None) -> None:
+    def __init__(self, data: Any, devices: Devices, batch_size: int | None = None) -> None:
         if isinstance(data, Iterator):
             raise TypeError(
                 "data is an iterator, which can be read only once; pass a list, or an object "
@@ -58,7 +61,7 @@ class Dataset:
         self._count = (
             None if self._whole is None or isinstance(data, Batch) else _count(self._whole)
         )
-        self._batch_size = batch_size
+        self._batch_size, self._devices = batch_size, devices
         if batch_size is not None and (self._count is None or batch_size < 1):
             raise ValueError(
                 "batch_size must be positive, and needs data as one tuple (inputs, gold) in which "
@@ -70,30 +73,44 @@ class Dataset:
                 self._whole = jax.device_get(self._whole)
             self._blocks = self._divide(self._whole)
         if isinstance(self._blocks, Sequence):
-            self._blocks = list(_resident(map(as_batch, self._blocks)))
+            self._blocks = list(_resident(map(as_batch, self._blocks), devices))
 
     @property
     def is_one_step(self) -> bool:
         """Whether a first-order optimizer takes one step per epoch, on all of the data."""
         return self._whole is not None and self._batch_size is None
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether each pass gives the same blocks, as a stream need not."""
+        return isinstance(self._blocks, list)
+
     def __iter__(self) -> Iterator[Batch]:
         return map(as_batch, self._blocks)
 
-    def minibatches(self, rng: np.random.Generator) -> Iterator[Batch]:
-        """One epoch, shuffled as far as the data's form allows."""
+    def digest(self) -> str:
+        """A checksum of one pass."""
+        return digest(*(digest(batch).encode() for batch in self))
+
+    def minibatches(self, rng: np.random.Generator) -> Iterator[list[Batch]]:
+        """One epoch, shuffled as far as the data's form allows. A step has a block per device."""
+        width = len(self._devices)
         if self._whole is not None and self._count and self._batch_size:
-            return _slices(self._whole, rng.permutation(self._count), self._batch_size)
-        if isinstance(self._blocks, list):
-            return (self._blocks[i] for i in rng.permutation(len(self._blocks)))
-        return iter(self)
+            return _steps(self._whole, rng.permutation(self._count), self._batch_size, width)
+        blocks = iter(self)
+        steps = iter(lambda: list(itertools.islice(blocks, width)), [])
+        if self.is_fixed:
+            listed = list(steps)
+            return (listed[i] for i in rng.permutation(len(listed)))
+        return steps
 
     def _divide(self, whole: Batch) -> list[Batch]:
         if not self._count:
             return [whole]
-        blocks = max(1, -(-_size(whole) // _block_bytes()))
-        size = self._batch_size or -(-self._count // blocks)
-        return list(_slices(whole, np.arange(self._count), size))
+        width = len(self._devices)
+        steps = max(1, -(-_size(whole) // (_block_bytes() * width)))
+        size = self._batch_size or -(-self._count // steps)
+        return list(itertools.chain(*_steps(whole, np.arange(self._count), size, width)))
 
 
 def _block_bytes() -> int:
@@ -112,26 +129,31 @@ def _size(batch: Batch) -> int:
     return sum(getattr(leaf, "nbytes", 8) for leaf in jax.tree.leaves(batch))
 
 
-def _slices(whole: Batch, order: np.ndarray, size: int) -> Iterator[Batch]:
-    """Batches of one shape: the last is filled up with repeats of weight 0."""
-    if size >= len(order):
-        yield whole
+def _steps(whole: Batch, order: np.ndarray, size: int, width: int) -> Iterator[list[Batch]]:
+    """`size` examples at a time, in `width` batches. Repeats of weight 0 give all one shape."""
+    if size >= len(order) and width == 1:
+        yield [whole]
         return
     weights = np.ones(len(order), np.float32) if whole.weights is None else whole.weights
-    for start in range(0, len(order), size):
-        chosen = order[start : start + size]
-        ids = np.resize(chosen, size).astype(np.int32)
-        inputs, gold, kept = jax.tree.map(lambda x, ids=ids: x[ids], (*whole[:2], weights))
+    rows = -(-min(size, len(order)) // width)
+
+    def batch(chosen: np.ndarray) -> Batch:
+        ids = np.resize(chosen, rows).astype(np.int32)
+        inputs, gold, kept = jax.tree.map(lambda x: x[ids], (*whole[:2], weights))
         kept[len(chosen) :] = 0
-        yield Batch(inputs, gold, kept, ids)
+        return Batch(inputs, gold, kept, ids)
+
+    for start in range(0, len(order), size):
+        yield list(map(batch, np.array_split(order[start : start + size], width)))
 
 
-def _resident(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Moves batches to the device once, up to a budget; the rest travel at each use."""
-    used = 0
-    for batch in batches:
-        used += _size(batch)
-        if used <= _RESIDENT_BYTES:
-            batch = batch._replace(inputs=jax.device_put(batch.inputs))
-            batch = batch._replace(gold=jax.device_put(batch.gold))
+def _resident(batches: Iterable[Batch], devices: Devices) -> Iterator[Batch]:
+    """Moves batches to their devices once, up to a budget; the rest travel at each use."""
+    used = dict.fromkeys(devices.local, 0)
+    for index, batch in enumerate(batches):
+        if (device := devices.of_block(index)) in used:
+            used[device] += _size(batch)
+            if used[device] <= _RESIDENT_BYTES:
+                inputs, gold = jax.device_put((batch.inputs, batch.gold), device)
+                batch = batch._replace(inputs=inputs, gold=gold)
         yield batch

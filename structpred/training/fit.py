@@ -1,7 +1,6 @@
-"""`sp.fit`: runs a solver, watches the dev set, and decides when to stop."""
+"""`sp.fit`: checks its arguments, and puts together the problem, the solver and the loop."""
 
 import contextlib
-import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,13 +11,19 @@ import optax
 from jax import Array
 from tqdm import tqdm
 
+from structpred.io.files import PathLike
 from structpred.optim import QuasiNewtonState
-from structpred.training import solvers
 from structpred.training.accumulate import Accumulator
+from structpred.training.checkpoint import Checkpoints
 from structpred.training.data import Dataset, PyTree
+from structpred.training.devices import Choice, Devices, digest, put
+from structpred.training.loop import Loop
+from structpred.training.monitor import Monitor
 from structpred.training.objective import Loss, Scorer, call_scorer, key_parameter, strengths
 from structpred.training.problem import Problem
-from structpred.training.result import FitResult, Record, Status
+from structpred.training.result import FitResult
+from structpred.training.solvers import solver_for
+from structpred.training.stepper import with_l1
 
 
 def fit(
@@ -38,6 +43,8 @@ def fit(
     tolerance: float = 1e-5,
     patience: int | None = 10,
     progress: bool | None = None,
+    devices: Choice = None,
+    workdir: PathLike | None = None,
 ) -> FitResult:
     """Minimises the sum over examples of weight * loss, + l1 * sum|w| + l2 * sum(w^2).
 
@@ -63,44 +70,61 @@ def fit(
       patience: stop after this many iterations without a better dev value, and return the best
         parameters, as also on reaching `max_iterations`. `None` only records the dev values.
       progress: show a bar on stderr. By default, only on a terminal.
+      devices: share each pass among these: a list, a number, or "all". After
+        `jax.distributed.initialize`, every process must make this same call, with all the data.
+      workdir: a folder for `history.jsonl` and a checkpoint. The same call goes on from there
+        after a kill, and ends at the same result. A checkpoint of another problem is refused.
 
     Raises:
       ValueError: naming the first example whose loss at `params` is not finite.
     """
     if max_iterations < 0 or not tolerance >= 0 or (patience is not None and patience < 1):
         raise ValueError("max_iterations and tolerance cannot be negative, nor patience below 1")
-    params = _as_parameters(params)
-    penalties = strengths("l1", l1, penalize, params), strengths("l2", l2, penalize, params)
-    started = time.perf_counter()
-    optimizer, state = solvers.with_l1(optimizer, params, penalties[0])
-    searches_lines = isinstance(state, QuasiNewtonState)
-    scorer, loss, key = _with_loss_key(scorer, loss, key, searches_lines)
-    # A GPU's default rounds the weights to 10 bits, and a line search fails on the noise.
-    precision = "highest" if searches_lines else None
-    with (
-        contextlib.closing(Accumulator(scorer, loss, precision)) as accumulate,
-        tqdm(desc="fit", disable=None if progress is None else not progress) as bar,
-    ):
-        problem = Problem(accumulate, Dataset(data, batch_size), *penalties, key)
+    started, chosen = time.perf_counter(), Devices(devices)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(chosen.as_default())
+        params, key = put((_as_parameters(params), key), chosen.home)
+        penalties = strengths("l1", l1, penalize, params), strengths("l2", l2, penalize, params)
+        optimizer, state = with_l1(optimizer, params, penalties[0])
+        searches_lines = isinstance(state, QuasiNewtonState)
+        scorer, loss, key = _with_loss_key(scorer, loss, key, searches_lines)
+        # A GPU's default rounds the weights to 10 bits, and a line search fails on the noise.
+        accumulate = Accumulator(scorer, loss, "highest" if searches_lines else None, chosen)
+        stack.callback(accumulate.close)
+        problem = Problem(accumulate, Dataset(data, chosen, batch_size), *penalties, key)
+        patience, checkpoints = None if dev is None else patience, None
+        if workdir is not None or chosen.spans_processes:
+            stopping = f"{tolerance}, {patience}, {dev is None}"
+            identity = _identity(problem, params, state, stopping, batch_size)
+            limits = {"max_iterations": str(max_iterations), "workdir": str(workdir is None)}
+            chosen.require_agreement(identity | limits)
+            if workdir is not None:
+                if not problem.data.is_fixed:
+                    identity.pop("data", None)  # a stream may shuffle itself
+                checkpoints = Checkpoints(workdir, identity, chosen.leads)
         watch = _dev_measure(dev, accumulate, params)
-        monitor = _Monitor(max_iterations, None if dev is None else patience)
-        iterates = solvers.iterate(problem, params, optimizer, state, tolerance)
-        status = None
-        while status is None:
-            try:
-                point = next(iterates)
-            except StopIteration as stop:
-                status = stop.value
-                break
-            number, measure = len(monitor.history), watch(point.params)
-            seconds = time.perf_counter() - started
-            status = monitor.add(
-                point, Record(number, point.objective, measure, problem.passes, seconds)
-            )
-            shown = "" if measure is None else f", dev {measure:.6g}"
-            bar.set_postfix_str(f"objective {point.objective:.7g}{shown}", refresh=False)
-            bar.update(number - bar.n)
-        return monitor.result(status, problem)
+        hidden = True if not chosen.leads else None if progress is None else not progress
+        bar = stack.enter_context(tqdm(desc="fit", disable=hidden))
+        solver = solver_for(state)(problem, params, optimizer, state, tolerance)
+        loop = Loop(problem, solver, Monitor(max_iterations, patience), watch, checkpoints)
+        return loop.run(params, max_iterations, started, bar)
+
+
+def _identity(
+    problem: Problem, params: PyTree, state: Any, stopping: str, batch_size: int | None
+) -> dict[str, str]:
+    """What makes two fits the same one, as far as it can be compared exactly."""
+    devices, data = problem.accumulate.devices, problem.data
+    facts = {"data": data.digest()} if data.is_fixed or devices.spans_processes else {}
+    return {
+        "devices or batch_size": f"{len(devices)}, {batch_size}",
+        "l1 or l2": digest(problem.l1, problem.l2),
+        **facts,
+        "starting parameters": digest(params),
+        "key": digest(problem.key),
+        "optimizer": str([jnp.shape(leaf) for leaf in jax.tree.leaves(state)]),
+        "tolerance, patience or dev": stopping,
+    }
 
 
 def _with_loss_key(
@@ -117,47 +141,6 @@ def _with_loss_key(
     if key is not None or searches_lines:
         return scorer, sampling, key
     return lambda params, x: call_scorer(scorer, params, x, None), sampling, jax.random.key(0)
-
-
-class _Monitor:
-    """Keeps the history, and the parameters that may be returned."""
-
-    def __init__(self, max_iterations: int, patience: int | None) -> None:
-        self._max_iterations, self._patience = max_iterations, patience
-        self.history: list[Record] = []
-        self._points: dict[str, tuple[int, solvers.Iterate]] = {}
-        self._best_dev = math.inf
-
-    def add(self, point: solvers.Iterate, record: Record) -> Status | None:
-        """Notes an iteration, and says whether to stop."""
-        self.history.append(record)
-        self._points["last"] = entry = record.iteration, point
-        if record.iteration == 0:
-            if record.dev is not None and math.isnan(record.dev):
-                raise ValueError("the dev value at the starting parameters is NaN")
-            self._points["first"] = self._points["best"] = entry
-        if record.dev is not None and record.dev < self._best_dev:
-            self._best_dev, self._points["best"] = record.dev, entry
-        if self._patience and record.iteration - self._points["best"][0] >= self._patience:
-            return Status.EARLY_STOPPED
-        return Status.MAX_ITERATIONS if record.iteration >= self._max_iterations else None
-
-    def result(self, status: Status, problem: Problem) -> FitResult:
-        """Chooses the parameters, and makes their recorded objective exact."""
-        if not self.history:
-            raise ValueError("the objective at the starting parameters is not finite")
-        by_dev = self._patience is not None and status is not Status.CONVERGED
-        for choice in ("best" if by_dev else "last", "first"):
-            number, (params, objective, is_exact) = self._points[choice]
-            if not is_exact:
-                # Without dropout it is the program that training has already compiled.
-                total = problem.full_pass(params, None, gradient=problem.key is None)
-                objective = total.value + problem.penalty(params)
-            if math.isfinite(objective):
-                break
-            status = Status.DIVERGED
-        self.history[number] = self.history[number]._replace(objective=objective, kept=True)
-        return FitResult(params, status, self.history)
 
 
 def _as_parameters(params: PyTree) -> PyTree:
@@ -187,7 +170,7 @@ def _dev_measure(
         return lambda params: None
     if callable(dev):
         return lambda params: float(dev(params))
-    held_out = Dataset(dev)
+    held_out = Dataset(dev, accumulate.devices)
     if (first := accumulate(start, held_out, None, gradient=False)).culprit:
         raise ValueError(f"dev {accumulate.explain(first, start, held_out, None)}")
     return lambda params: accumulate(params, held_out, None, gradient=False).value

@@ -1,0 +1,114 @@
+"""The files that `sp.fit` keeps in its `workdir`: a checkpoint, and a line for each iteration."""
+
+import json
+import math
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from structpred.io import files, model_file
+from structpred.training.devices import PyTree, is_key, on_host
+from structpred.training.result import Record
+
+CHECKPOINT, HISTORY = "checkpoint.safetensors", "history.jsonl"
+_LEAST_SECONDS = 5.0
+_WORK_PER_SAVE = 50  # times as long as saving took
+_ROUNDING = 1e-3  # of a measurement, between two runs of one problem
+
+
+class Saved(NamedTuple):
+    """A checkpoint: JSON data, and the leaves of some pytrees."""
+
+    facts: dict[str, Any]
+    tensors: dict[str, np.ndarray]
+
+    def tree(self, name: str, like: PyTree) -> PyTree:
+        """One of the pytrees, on the default device."""
+        leaves, structure = jax.tree.flatten(like)
+        found = [jax.numpy.array(self.tensors[f"{name}.{n}"]) for n in range(len(leaves))]
+        return structure.unflatten(
+            jax.random.wrap_key_data(new, impl=jax.random.key_impl(old)) if is_key(old) else new
+            for old, new in zip(leaves, found, strict=True)
+        )
+
+
+class Checkpoints:
+    """Saves often, but never for more than a fiftieth of the time.
+
+    Args:
+      identity: texts that say which problem is being solved, by what a message should call them.
+      writes: False in all processes but one.
+    """
+
+    def __init__(self, folder: files.PathLike, identity: Mapping[str, str], writes: bool) -> None:
+        self._path, self._history = Path(folder, CHECKPOINT), Path(folder, HISTORY)
+        self._identity, self._writes = identity, writes
+        self._due = time.monotonic() + _LEAST_SECONDS
+        if writes:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            files.remove_unfinished(self._path)
+            files.check_writable(self._path)
+
+    def load(self) -> Saved | None:
+        """The last checkpoint, if there is one."""
+        if not self._path.exists():
+            return None
+        saved = Saved(*model_file.read(self._path, "checkpoint"))
+        for name, text in self._identity.items():
+            if saved.facts["identity"].get(name) != text:
+                raise self.refusal(name)
+        return saved
+
+    def require_same(self, stored: Mapping[str, float], measured: Mapping[str, float]) -> None:
+        """Functions cannot be compared, so what they compute is."""
+        for name, old in stored.items():
+            new = measured[name]
+            if not (math.isclose(old, new, rel_tol=_ROUNDING) or np.isnan([old, new]).all()):
+                raise self.refusal(name)
+
+    def refusal(self, difference: str) -> ValueError:
+        """For a checkpoint of another problem."""
+        return ValueError(
+            f"{self._path}: the checkpoint is of a run that differs in its {difference}; choose "
+            "another workdir, or delete this file to start afresh"
+        )
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it is time to save."""
+        return time.monotonic() >= self._due
+
+    def save(self, facts: dict[str, Any], trees: Mapping[str, PyTree]) -> None:
+        """Replaces the checkpoint, atomically."""
+        started = time.monotonic()
+        if self._writes:
+            tensors = {
+                f"{name}.{n}": on_host(leaf)
+                for name, tree in trees.items()
+                for n, leaf in enumerate(jax.tree.leaves(tree))
+            }
+            description = facts | {"identity": self._identity}
+            model_file.write(self._path, "checkpoint", description, tensors, version=4)
+        now = time.monotonic()
+        self._due = now + max(_LEAST_SECONDS, _WORK_PER_SAVE * (now - started))
+
+    def write_history(self, history: Sequence[Record]) -> None:
+        """Replaces the lines, so that iterations after the checkpoint are not listed twice."""
+        if self._writes:
+            files.write_atomically(self._history, "".join(map(_line, history)).encode())
+
+    def add_to_history(self, record: Record) -> None:
+        """Appends a line."""
+        if self._writes:
+            with self._history.open("a", encoding="utf-8") as file:
+                file.write(_line(record))
+
+
+def _line(record: Record) -> str:
+    """JSON has no NaN or infinity."""
+    fields = record._asdict().items()
+    return json.dumps({k: x if x is None or math.isfinite(x) else None for k, x in fields}) + "\n"
