@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from structpred import features, io, losses, metrics, optim, testing
+    from structpred import datasets, features, io, losses, metrics, optim, plot, testing
     from structpred.inference import semirings
     from structpred.io.model_file import load, save
     from structpred.structures import constraints, protocols
@@ -23,8 +23,12 @@ if TYPE_CHECKING:
     from structpred.structures.semi_markov import SemiMarkov
     from structpred.structures.span_tree import SpanTree
     from structpred.structures.structure import Structure
+    from structpred.sweeps.sweep import sweep
+    from structpred.sweeps.task_trial import TaskTrial
+    from structpred.sweeps.workdir import Workdir
     from structpred.tasks.constituency import ConstituencyParser
     from structpred.tasks.dependency import DependencyParser
+    from structpred.tasks.induction import induce
     from structpred.tasks.segmenter import Segmenter
     from structpred.tasks.tagger import Tagger
     from structpred.training import batching
@@ -58,21 +62,27 @@ _HOMES = {
     "Status": "training.result:Status",
     "Structure": "structures.structure:Structure",
     "Tagger": "tasks.tagger:Tagger",
+    "TaskTrial": "sweeps.task_trial:TaskTrial",
     "UNKNOWN": "structures.checks:UNKNOWN",
+    "Workdir": "sweeps.workdir:Workdir",
     "batching": "training.batching",
     "constraints": "structures.constraints",
+    "datasets": "datasets",
     "features": "features",
     "fit": "training.fit:fit",
     "graphs": "structures.graph_builders",
+    "induce": "tasks.induction:induce",
     "io": "io",
     "load": "io.model_file:load",
     "losses": "losses",
     "metrics": "metrics",
     "objective": "training.objective:objective",
     "optim": "optim",
+    "plot": "plot",
     "protocols": "structures.protocols",
     "save": "io.model_file:save",
     "semirings": "inference.semirings",
+    "sweep": "sweeps.sweep:sweep",
     "testing": "testing",
 }
 

@@ -1,14 +1,27 @@
-"""Scores of tags, chunks, heads and brackets, counted as their usual scorers count them."""
+"""Scores of tags, chunks, lines, heads and brackets, counted as their usual scorers count them."""
 
 import collections
 import functools
 import itertools
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from structpred.ratios import PerExample, paired_bootstrap
 from structpred.structures.constraints import split_tag
 
-__all__ = ["attachment_report", "bracket_report", "chunks", "is_chunk_encoding", "tagging_report"]
+__all__ = [
+    "PerExample",
+    "attachment_report",
+    "bracket_report",
+    "by_example",
+    "chunks",
+    "is_chunk_encoding",
+    "line_report",
+    "paired_bootstrap",
+    "tagging_report",
+]
 
 Tags = Sequence[Any]
 _PUNCTUATION = (",", ":", ".", "``", "''")
@@ -46,8 +59,12 @@ def chunks(tags: Iterable[str]) -> Iterator[tuple[int, int, str]]:
 _split_tag = functools.lru_cache(2**12)(split_tag)
 
 
-def tagging_report(gold: Sequence[Tags], predicted: Sequence[Tags]) -> dict[str, Any]:
+def tagging_report(
+    gold: Sequence[Tags], predicted: Sequence[Tags], chunked: bool | None = None
+) -> dict[str, Any]:
     """Scores sequences of labels, as fractions. A gold label of None is not scored.
+
+    Whether the labels mark chunks is seen from them, unless `chunked` says.
 
     Returns:
       `tokens` and `accuracy`; for a chunk encoding also micro-averaged `precision`, `recall` and
@@ -60,7 +77,7 @@ def tagging_report(gold: Sequence[Tags], predicted: Sequence[Tags]) -> dict[str,
     scored = [i for i, label in enumerate(truth) if label is not None]
     right = sum(int(truth[i] == guess[i]) for i in scored)
     report: dict[str, Any] = {"tokens": len(scored), "accuracy": _share(right, len(scored))}
-    is_chunked = is_chunk_encoding({*truth, *guess})
+    is_chunked = is_chunk_encoding({*truth, *guess}) if chunked is None else chunked
     items: list[set[tuple]]
     if is_chunked:
         items = [
@@ -71,6 +88,71 @@ def tagging_report(gold: Sequence[Tags], predicted: Sequence[Tags]) -> dict[str,
         items = [{(i, side[i]) for i in scored} for side in (truth, guess)]
     overall, by_label = _matches(*map(collections.Counter, items))
     return report | (overall if is_chunked else {}) | {"labels": by_label}
+
+
+def line_report(gold: Sequence[Tags], predicted: Sequence[Tags], reach: int = 10) -> dict[str, Any]:
+    """Scores documents whose lines are labelled, as fractions. A segment is a run of one label.
+
+    Lines whose gold label is None are left out.
+
+    Returns:
+      `tokens` and `accuracy` of lines; the rest of `tagging_report` for segments, which are right
+      if both ends and the label are; and `agreement`, the share of the `pairs` of lines 1 to
+      `reach` apart that are in one segment on both sides, or on neither.
+
+    >>> line_report([["q", "a", "a"]], [["q", "q", "a"]])["agreement"]
+    0.3333333333333333
+    """
+    _require_same_lengths(gold, predicted)
+    segments: list[collections.Counter] = [collections.Counter(), collections.Counter()]
+    pairs = agreed = 0
+    for document, sides in enumerate(zip(gold, predicted, strict=True)):
+        numbers = []
+        for counter, side in zip(segments, sides, strict=True):
+            scored = (x for x, truth in zip(side, sides[0], strict=True) if truth is not None)
+            runs = [(label, len(list(run))) for label, run in itertools.groupby(scored)]
+            ends = itertools.accumulate(size for _, size in runs)
+            counter.update(
+                (document, end, size, x) for end, (x, size) in zip(ends, runs, strict=True)
+            )
+            numbers.append(np.repeat(np.arange(len(runs)), [size for _, size in runs]))
+        for distance in range(1, reach + 1):
+            truth, guess = (each[distance:] == each[:-distance] for each in numbers)
+            pairs, agreed = pairs + len(truth), agreed + int((truth == guess).sum())
+    overall, by_label = _matches(*segments)
+    report = tagging_report(gold, predicted, chunked=False) | overall | {"labels": by_label}
+    return report | {"agreement": _share(agreed, pairs), "pairs": pairs}
+
+
+def by_example(report: Callable[..., dict], *sides: Sequence[Any]) -> dict[str, PerExample]:
+    """The scores that one of these reports gives, kept example by example for `paired_bootstrap`.
+
+    >>> by_example(tagging_report, [["a", "b"], ["a"]], [["a", "a"], ["a"]])
+    {'accuracy': PerExample(0.666667 over 2 examples)}
+    """
+    whole = report(*sides)
+    if report is tagging_report:
+        report = functools.partial(report, chunked="f1" in whole)
+    reports = [report(*([x] for x in example)) for example in zip(*sides, strict=True)]
+    totals: dict[str, Callable[[dict], int]] = {
+        "f1": lambda own: own["gold"] + own["predicted"],
+        "las": lambda own: sum(row["gold"] for row in own.get("labels", {}).values()),
+        "uas": lambda own: own["tokens"],
+        "accuracy": lambda own: own["tokens"],
+    }
+    if "agreement" in whole:
+        totals |= {
+            "agreement": lambda own: own["pairs"],
+            "precision": lambda own: own["predicted"],
+            "recall": lambda own: own["gold"],
+        }
+    return {
+        name: PerExample(
+            *zip(*((round(x.get(name, 0) * total(x)), total(x)) for x in reports), strict=True)
+        )
+        for name, total in totals.items()
+        if name in whole
+    }
 
 
 def attachment_report(

@@ -6,8 +6,8 @@ from pathlib import Path
 import structpred
 
 LAYERS = [
-    *("inference", "structures", "losses", "optim", "features", "io", "metrics"),
-    *("training", "tasks", "testing", "cli", "__main__"),
+    *("inference", "structures", "losses", "optim", "features", "io", "datasets"),
+    *("ratios", "metrics", "plot", "training", "tasks", "sweeps", "testing", "cli", "__main__"),
 ]
 KNOWS_ONLY = {
     "optim": ("optim",),

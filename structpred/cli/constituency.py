@@ -21,6 +21,15 @@ def _read(path: str, flags: Any, *, labelled: bool) -> tuple[list[Tree], list[st
     return trees, places
 
 
+def job(flags: Any) -> tasks.Job:
+    """See `tasks.Task`."""
+
+    def read(path: str) -> list[Tree]:
+        return _read(path, flags, labelled=True)[0]
+
+    return tasks.Job(ConstituencyParser, read(flags.train), read, tasks.training_options(flags), {})
+
+
 def train(flags: Any) -> tasks.Trained:
     """See `tasks.Task`."""
     trees, places = _read(flags.train, flags, labelled=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from structpred import metrics
-from structpred.cli.tables import table
+from structpred.io.tables import table
 from structpred.tasks.tagger import Tagger
 
 _TRAIN_MODULES = ("argparse", "calendar", "configparser", "ftplib", "pprint", "shutil", "textwrap")

@@ -56,16 +56,27 @@ def _gold(corpus: Corpus) -> tuple[list[Any], list[Any]]:
     )
 
 
+def job(flags: Any) -> tasks.Job:
+    """See `tasks.Task`."""
+
+    def read(path: str) -> tuple:
+        corpus, words = _read(path, flags)
+        return words, *_gold(corpus)
+
+    options = tasks.training_options(flags, "projective")
+    return tasks.Job(DependencyParser, read(flags.train), read, options, {})
+
+
 def train(flags: Any) -> tasks.Trained:
     """See `tasks.Task`."""
     corpus, words = _read(flags.train, flags)
-    gold, options = _gold(corpus), tasks.training_options(flags)
+    gold, options = _gold(corpus), tasks.training_options(flags, "projective")
     held_out = corpus
     if flags.dev:
         held_out, dev_words = _read(flags.dev, flags)
         options["dev"] = dev_words, _gold(held_out)[0]
     with _naming_places(held_out):
-        model = DependencyParser.train(words, *gold, projective=flags.projective, **options)
+        model = DependencyParser.train(words, *gold, **options)
     summary = {"sequences": len(words), "tokens": len(corpus.token_lines)}
     names = "projective", "single_root", "nonprojective_trees", "changed_arcs"
     summary |= {name: model.settings[name] for name in names}

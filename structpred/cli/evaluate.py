@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from structpred.cli import tasks
-from structpred.cli.tables import table
+from structpred.io.tables import table
 
 _SHARES, _COUNTS = ("precision", "recall", "f1"), ("gold", "predicted", "correct")
 
@@ -18,6 +18,9 @@ def run(flags: Any) -> None:
     if "uas" in report:
         scores = (f"{name.upper()} {report[name]:.2%}" for name in ("uas", "las") if name in report)
         unit, overall = "relation", f"{', '.join(scores)} of {report['tokens']:,} words"
+    elif "agreement" in report:
+        text = "accuracy {accuracy:.2%} of {tokens:,} lines, agreement {agreement:.2%}"
+        unit, overall = "segment", text.format(**report)
     elif "sentences" in report:
         unit, overall = "phrase", f"F1 {report['f1']:.2%} on {report['sentences']:,} sentences"
     else:

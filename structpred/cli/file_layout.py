@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from structpred.features import Columns, Template
+from structpred.features import Columns, LineFeatures, Template
 from structpred.io import Corpus, files, read_corpus
 from structpred.io.corpus import CONLLU_FIELDS, format_of
 from structpred.tasks.segmenter import Segmenter
@@ -51,6 +51,8 @@ class FileLayout:
                 raise ValueError(
                     f"{place}: reads column {column}, but {corpus.name} has 0..{corpus.width - 1}"
                 )
+        if corpus.format == "lines":
+            return cls("lines", 2, 1, [0], flags.unknown_label)
         if corpus.format == "conllu":
             return cls._of_conllu(corpus, label, read, flags.unknown_label)
         is_numbered = corpus.width == len(CONLLU_FIELDS) and fields[0][0] in ("1", "1-2")
@@ -89,15 +91,18 @@ class FileLayout:
             return cls(**tagger.notes["file"])
         if tagger.fields is None:
             raise ValueError(f"{path}: this model reads feature dicts, so use it from Python")
-        return cls("columns", tagger.fields + 1, tagger.fields, list(range(tagger.fields)))
+        format = "lines" if isinstance(getattr(tagger, "features", 0), LineFeatures) else "columns"
+        return cls(format, tagger.fields + 1, tagger.fields, list(range(tagger.fields)))
 
-    def read(self, path: str, flags: Any, *, labelled: bool) -> Corpus:
-        """Reads a further file, which must be laid out like the training file."""
+    def read(self, path: str, flags: Any, labels: Collection[str] | None = None) -> Corpus:
+        """Reads a file laid out like the training file. Given the `labels`, it may lack its own."""
         format = flags.format or format_of(path) or self.format
         if format != self.format:
             raise ValueError(f"{path}: read as {format}, but the model is for {self.format}")
-        widths = [self.width] if labelled else [self.width - 1, self.width]
-        return read_corpus(path, format, flags.encoding, widths=widths, tabs_only=self.tabs_only)
+        widths = [self.width] if labels is None else [self.width - 1, self.width]
+        return read_corpus(
+            path, format, flags.encoding, widths=widths, tabs_only=self.tabs_only, labels=labels
+        )
 
     def refuse_labels_as_input(self, corpus: Corpus, labels: Collection[str]) -> None:
         """A file one column short should lack the label, but may lack an input instead."""

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from structpred.cli.tables import printable, table
 from structpred.io import model_file
+from structpred.io.tables import printable, table
 from structpred.tasks.constituency import ConstituencyParser
 from structpred.tasks.dependency import DependencyParser
 from structpred.tasks.part_model import PartModel

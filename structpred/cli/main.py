@@ -5,6 +5,7 @@ import io
 import os
 import sys
 import warnings
+from typing import Any
 
 import structpred
 from structpred.cli import options
@@ -47,10 +48,18 @@ def _dispatch(command: str, rest: list[str]) -> None:
         values = options.parse(command, rest)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
+        _find_datasets(values)
         run = importlib.import_module(f"structpred.cli.{command}").run
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *where, **more: _say(f"warning: {message}")
             run(values)
+
+
+def _find_datasets(values: Any) -> None:
+    for name in {"train", "dev", "test", "input", "template"} & set(values):
+        given = values[name].value or ""
+        if given.startswith("data:") and not os.path.exists(given):
+            values[name].value = str(structpred.datasets.path(given.removeprefix("data:")))
 
 
 def _fail(message: str, status: int = 1) -> int:

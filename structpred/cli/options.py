@@ -1,6 +1,7 @@
 """The subcommands and their flags. Imports nothing heavy, so that `--help` is immediate."""
 
 import functools
+import re
 from typing import Any, NamedTuple
 
 from absl import flags
@@ -15,15 +16,23 @@ class Command(NamedTuple):
 
 
 _READING = ("format", "encoding")
+_MODELLING = (
+    *("dev", "task", *_READING, "label_column", "unknown_label", "template", "pairs", "min_count"),
+    *("without", "objective", "l1", "l2", "seed", "max_iterations", "constrain", "tolerance"),
+    *("order", "projective", "max_length", "max_labels", "devices", "json"),
+)
+SWEPT = ("objective", "l1", "l2", "seed", "pairs", "min_count", "order")
 COMMANDS = {
     "train": Command(
         "Train a tagger, a segmenter or a parser, and save it.",
         ("train", "model"),
-        (
-            *("dev", "task", *_READING, "label_column", "unknown_label", "template", "pairs"),
-            *("min_count", "objective", "l1", "l2", "max_iterations", "patience", "constrain"),
-            *("tolerance", "order", "projective", "max_length", "max_labels", "json"),
-        ),
+        (*_MODELLING, "patience", "workdir", "coordinator", "processes", "process"),
+    ),
+    "sweep": Command(
+        "Train a model for each combination of settings, and compare them; each of "
+        f"--{', --'.join(SWEPT)} takes a list, such as 0.1,1,10.",
+        ("train", "workdir"),
+        (*_MODELLING, "test", "folds", "group", "select", "shard"),
     ),
     "predict": Command(
         "Write the input with the predicted labels or trees.",
@@ -37,6 +46,11 @@ COMMANDS = {
         ("model", *_READING, "unknown_label", "json"),
     ),
     "inspect": Command("Describe a model and show its strongest weights.", ("model",), ("top",)),
+    "data": Command(
+        "List the public data sets, or fetch one; any input file can be data:NAME/FILE.",
+        (),
+        ("name",),
+    ),
     "demo": Command("Compare an HMM, a MEMM, pseudolikelihood and a CRF on Python source.", (), ()),
 }
 
@@ -52,6 +66,7 @@ def _choice(*values: str) -> Any:
 _text, _switch = flags.DEFINE_string, flags.DEFINE_bool
 _penalty = functools.partial(flags.DEFINE_float, lower_bound=0)
 _count = functools.partial(flags.DEFINE_integer, lower_bound=1)
+_index = functools.partial(flags.DEFINE_integer, lower_bound=0)
 
 _FLAGS: dict[str, tuple[Any, Any, str]] = {
     "train": (_text, None, "Labelled sequences; - is standard input."),
@@ -66,9 +81,9 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
         "dependency (CoNLL-U) or constituency (Penn brackets).",
     ),
     "format": (
-        _choice("columns", "conllu", "brackets"),
+        _choice("columns", "conllu", "lines", "brackets"),
         None,
-        "By default a parser's own, conllu for a .conllu file, the model's, or else columns.",
+        "One of columns, conllu, lines (<label>text) and brackets. By default a parser's own, conllu for a .conllu file, the model's, or else columns.",
     ),
     "encoding": (_text, "utf-8", "Of the data, the template and the output."),
     "label_column": (
@@ -97,8 +112,8 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
     "tolerance": (
         _penalty,
         None,
-        "For segment and the parsers: stop when 10 iterations gain less than this share of the "
-        "objective. By default 0.001.",
+        "Stop when 10 iterations gain less than this share of the objective. By default 1e-5 for "
+        "tag, else 0.001.",
     ),
     "patience": (_count, 20, "With --dev, stop after this many iterations without a better score."),
     "constrain": (_switch, True, "If the training labels obey BIO or IOBES, predictions do too."),
@@ -116,6 +131,42 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
     "max_labels": (_count, None, "Accept up to this many labels, even if they look like words."),
     "json": (_switch, False, "Print the result as one JSON object."),
     "top": (_count, 20, "How many weights to show in each list."),
+    "without": (_text, None, "Features to leave out, such as U1*,U20 or transitions."),
+    "seed": (_index, None, "Of the order of the minibatches, for perceptron and hinge."),
+    "devices": (_text, None, "Share the work among this many devices, or all. By default one."),
+    "workdir": (_text, None, "A folder for checkpoints; the same command resumes after a kill."),
+    "coordinator": (_text, None, "To train on several machines: HOST:PORT of process 0."),
+    "processes": (_count, None, "With --coordinator: how many processes run this command."),
+    "process": (
+        _index,
+        None,
+        "With --coordinator: which this is, from 0. Only 0 writes the model.",
+    ),
+    "test": (_text, None, "Held-out data that is scored, but never selects."),
+    "folds": (
+        functools.partial(_count, lower_bound=2),
+        None,
+        "In place of --dev: cut --train into this many runs, and hold out each in turn.",
+    ),
+    "group": (
+        flags.DEFINE_multi_string,
+        None,
+        "Names some features, as in tags=U1*,U2*. Repeat it for each group.",
+    ),
+    "select": (
+        _text,
+        None,
+        "The column to maximise. By default dev_f1, dev_las or dev_accuracy.",
+    ),
+    "shard": (_text, None, "I/N, from 0: run that share of the trials, as one job of an array."),
+    "name": (_text, None, "A data set, or NAME/FILE: download it if need be, and print its path."),
+}
+_IN_A_SWEEP = {
+    "dev": "Held-out data, which selects the best setting.",
+    "without": "Groups or features to leave out one at a time, beside the whole model. By default "
+    "each --group.",
+    "devices": "Run this many trials at once, one on each device; or all.",
+    "workdir": "A folder for the trials and the report. A rerun skips finished trials.",
 }
 
 _ONLY_FOR = {
@@ -126,7 +177,6 @@ _ONLY_FOR = {
     "constrain": ("tag",),
     "projective": ("dependency",),
     "max_length": ("segment",),
-    "tolerance": ("segment", "dependency", "constituency"),
 }
 
 
@@ -141,11 +191,31 @@ def overview() -> str:
     return "\n".join([header, "", *rows, "", "`structpred COMMAND --help` lists its flags."])
 
 
+def items(text: str) -> list[str]:
+    """Split at commas, but not those of a macro such as `x[0,1]`."""
+    return [item.strip() for item in re.split(r",(?![^\[]*\])", text)]
+
+
+class _ListOf(flags.ArgumentParser):
+    """Reads each item as another parser does."""
+
+    def __init__(self, parser: flags.ArgumentParser) -> None:
+        self._parser = parser
+
+    def parse(self, argument: str) -> list[Any]:
+        return list(map(self._parser.parse, items(argument)))
+
+
 def _defined(command: str) -> flags.FlagValues:
     values = flags.FlagValues()
     for name in (*COMMANDS[command].required, *COMMANDS[command].optional):
         define, default, text = _FLAGS[name]
+        text = _IN_A_SWEEP.get(name, text) if command == "sweep" else text
         define(name, default, text, flag_values=values, module_name=command)
+        if name == "without" or (command == "sweep" and name in SWEPT):
+            parser = _ListOf(values[name].parser)
+            delattr(values, name)
+            flags.DEFINE(parser, name, None, text, flag_values=values, module_name=command)
     return values
 
 
@@ -153,7 +223,8 @@ def usage(command: str) -> str:
     """The help for one subcommand."""
     summary, required, optional = COMMANDS[command]
     values = _defined(command)
-    lines = [" ".join(["usage: structpred", command, *(f"--{name}=FILE" for name in required)])]
+    needed = (f"--{name}={'FOLDER' if name == 'workdir' else 'FILE'}" for name in required)
+    lines = [" ".join(["usage: structpred", command, *needed])]
     lines += ["", flags.text_wrap(summary, 100), ""]
     for name in (*required, *optional):
         default = "" if values[name].default in (None, False) else f" [{values[name].default}]"
@@ -176,7 +247,21 @@ def parse(command: str, arguments: list[str]) -> flags.FlagValues:
             name in COMMANDS[command].required and not values[name].value
         ):
             raise UsageError(f"--{name} needs a value")
-        tasks = _ONLY_FOR.get(name) if command == "train" and values[name].present else None
+        tasks = _ONLY_FOR.get(name) if "task" in values and values[name].present else None
         if tasks and values.task not in tasks:
             raise UsageError(f"--{name} is only for --task={' or '.join(tasks)}")
+    if "devices" in values and not re.fullmatch(r"all|[1-9][0-9]*", values.devices or "all"):
+        raise UsageError(f"--devices is a number or all, not {values.devices!r}")
+    if command == "train":
+        _check_cluster(values)
     return values
+
+
+def _check_cluster(values: Any) -> None:
+    given = [values[name].value is not None for name in ("coordinator", "processes", "process")]
+    if any(given) and not all(given):
+        raise UsageError("--coordinator, --processes and --process go together")
+    if any(given) and not re.fullmatch(r".+:[0-9]+", values.coordinator):
+        raise UsageError(f"--coordinator is HOST:PORT, not {values.coordinator!r}")
+    if any(given) and values.process >= values.processes:
+        raise UsageError(f"--process counts from 0, so it must be below {values.processes}")

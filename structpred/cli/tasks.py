@@ -2,9 +2,10 @@
 
 import contextlib
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from structpred.cli import options
 from structpred.io import model_file
 from structpred.tasks.sentences import SentenceError
 
@@ -24,11 +25,31 @@ class Trained(NamedTuple):
     remarks: list[str]
 
 
+class Job(NamedTuple):
+    """What a sweep needs of `--train`.
+
+    Attributes:
+      model: its class.
+      data: the arguments of its `evaluate`.
+      read: gives the same for a further file.
+      options, notes: for `sp.TaskTrial`.
+    """
+
+    model: type
+    data: Any
+    read: Callable[[str], Any]
+    options: dict[str, Any]
+    notes: dict[str, Any]
+
+
 class Task(Protocol):
     """A module that reads a task's files."""
 
     def train(self, flags: Any) -> Trained:
         """Trains on `--train`."""
+
+    def job(self, flags: Any) -> Job:
+        """Reads `--train`."""
 
     def predict(self, flags: Any) -> str:
         """The text of `--input` with the predictions of `--model`."""
@@ -48,10 +69,31 @@ def of_model(path: str) -> Task:
     return named(kind if kind in _MODULES else "tag")
 
 
-def training_options(flags: Any) -> dict[str, Any]:
-    """The arguments for a model's `train` that have a value."""
-    names = "objective l1 l2 pairs min_count patience max_iterations tolerance max_labels"
-    return {name: flags[name].value for name in names.split() if flags[name].value is not None}
+def training_options(flags: Any, *further: str) -> dict[str, Any]:
+    """The arguments for a model's `train` that have a value, and one that no sweep varies."""
+    names = [*further, "max_iterations", "tolerance", "max_labels"]
+    if "shard" in flags:
+        names = [name for name in names if name not in options.SWEPT]
+        return {name: flags[name].value for name in names if flags[name].value is not None}
+    names += [
+        "objective",
+        "l1",
+        "l2",
+        "seed",
+        "pairs",
+        "min_count",
+        "without",
+        "patience",
+        "workdir",
+    ]
+    given = {name: flags[name].value for name in names} | {"devices": devices(flags)}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def devices(flags: Any) -> Any:
+    """On several machines, all of them by default."""
+    choice = flags.devices or ("all" if getattr(flags, "coordinator", None) else None)
+    return choice if choice in (None, "all") else int(choice)
 
 
 @contextlib.contextmanager

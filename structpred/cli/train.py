@@ -5,11 +5,12 @@ import os
 import time
 from typing import Any
 
+import jax
 import numpy as np
 
 from structpred.cli import tasks
 from structpred.cli.file_layout import check_destination
-from structpred.cli.tables import printable
+from structpred.io.tables import printable
 from structpred.tasks import objectives
 from structpred.training.result import FitResult, Status
 
@@ -17,14 +18,22 @@ from structpred.training.result import FitResult, Status
 def run(flags: Any) -> None:
     """Trains, saves and reports."""
     started = time.perf_counter()
-    check_destination(flags, "model", "train", "dev", "template")
-    _refuse_to_replace_text(flags.model)
+    leads = not flags.process
+    if leads:
+        check_destination(flags, "model", "train", "dev", "template")
+        _refuse_to_replace_text(flags.model)
+    if flags.coordinator:
+        # Without a bind address, the coordinator would listen on every interface.
+        address, cluster = flags.coordinator, (flags.processes, flags.process)
+        jax.distributed.initialize(address, *cluster, coordinator_bind_address=address)
     model, about_data, remarks = tasks.named(flags.task).train(flags)
     result: FitResult = model.result
     if result.status is Status.DIVERGED or (
         result.status is Status.LINE_SEARCH_FAILED and not result.iterations
     ):
         raise ValueError(f"training failed ({result.status}); no model was written")
+    if not leads:
+        return
     summary = _summary(model, result, flags) | about_data
     model.notes |= {"task": flags.task, "training": summary}
     model.save(flags.model)

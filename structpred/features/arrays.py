@@ -38,6 +38,12 @@ def expand(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return run, np.arange(len(run)) - offsets_of(counts)[run]
 
 
+def members(counts: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    """The numbers of the elements of some runs, among runs of these lengths."""
+    owner, nth = expand(counts[runs])
+    return offsets_of(counts)[runs][owner] + nth
+
+
 def split(flat: Any, lengths: np.ndarray) -> list[Any]:
     """Consecutive slices of these lengths."""
     return [flat[start:end] for start, end in itertools.pairwise(offsets_of(lengths).tolist())]

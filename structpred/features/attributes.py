@@ -39,16 +39,25 @@ class Attributes:
         return cls(pieces[0].names, offsets, np.concatenate([each.ids for each in pieces]))
 
     def take(self, tokens: np.ndarray) -> "Attributes":
-        """Which sparse attributes these tokens have, in this order."""
-        counts = np.diff(self.offsets)[tokens]
-        owner, nth = arrays.expand(counts)
-        ids = self.ids[self.offsets[tokens][owner] + nth]
-        return Attributes(self.names, arrays.offsets_of(counts), ids)
+        """Of these tokens, in this order."""
+        counts = np.diff(self.offsets)
+        dense = {name: block[tokens] for name, block in self.dense.items()}
+        return self._entries(
+            arrays.members(counts, tokens), arrays.offsets_of(counts[tokens]), dense
+        )
+
+    def only(self, is_wanted: np.ndarray) -> "Attributes":
+        """Without the entries of the other sparse attributes, given a boolean for each name."""
+        is_kept = is_wanted[self.ids]
+        return self._entries(is_kept, arrays.offsets_of(is_kept)[self.offsets], self.dense)
 
     def at_least(self, count: int) -> "Attributes":
-        """Which sparse attributes each token has, of those that occur so often."""
-        is_kept = (np.bincount(self.ids, minlength=len(self.names)) >= count)[self.ids]
-        return Attributes(self.names, arrays.offsets_of(is_kept)[self.offsets], self.ids[is_kept])
+        """Without the sparse attributes that occur less often."""
+        return self.only(np.bincount(self.ids, minlength=len(self.names)) >= count)
+
+    def _entries(self, chosen: np.ndarray, offsets: np.ndarray, dense: dict) -> "Attributes":
+        values = None if self.values is None else self.values[chosen]
+        return Attributes(self.names, offsets, self.ids[chosen], values, dense)
 
     def per_entry(self, per_token: np.ndarray) -> np.ndarray:
         """Repeats each token's value for each of its entries."""
@@ -78,6 +87,13 @@ class Features:
         first = np.zeros(int(self.lengths.sum()), bool)
         first[(np.cumsum(self.lengths) - self.lengths)[self.lengths > 0]] = True
         return first
+
+    def take(self, sequences: np.ndarray) -> "Features":
+        """Of these sequences, in this order."""
+        tokens = arrays.members(self.lengths, sequences)
+        unary = self.unary.take(tokens)
+        pair = unary if self.pair is self.unary else self.pair.take(tokens)
+        return Features(self.lengths[sequences], unary, pair, self.transitions)
 
 
 Extractor = Callable[[Any], Features]

@@ -1,6 +1,7 @@
 """The linear scorer of parts that have two ends: arcs, spans and segments."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from jax import Array
 
 from structpred.features import arrays, encoding, sparse
 from structpred.features.attributes import Attributes
+from structpred.features.groups import LeftOut
 from structpred.features.pairs import PairReader, PairTemplate, PairVocabulary
 from structpred.features.scorer import Params, Placement
 from structpred.features.template import Columns, Template
@@ -67,6 +69,7 @@ class PartScorer:
         *,
         pairs: str,
         min_count: int,
+        without: Sequence[str],
     ) -> tuple["PartScorer", Params]:
         """Chooses the weights, from the attributes of the gold parts and the first `roles` roles.
 
@@ -77,6 +80,11 @@ class PartScorer:
             fires = np.ones(len(cells), bool)
             return WeightIndex.build(attributes, cells, fires, width, pairs == "all", 1)
 
+        left_out = LeftOut(without)
+        is_kept = ~left_out.matches([" | ".join(each) for each in pair_templates])
+        pair_templates = list(itertools.compress(pair_templates, is_kept))
+        if not pair_templates:
+            raise ValueError("every feature of a part's two ends is left out")
         reader = PairReader(pair_templates, table)
         keys = reader.keys(gold.first, gold.last)
         seen, counts = np.unique(keys[keys >= 0], return_counts=True)
@@ -93,7 +101,9 @@ class PartScorer:
         cells = np.hstack([role * num_labels + gold.label[n] for role, n in enumerate(owners)])
         of_tokens = Attributes.empty(len(cells))
         if template:
-            of_tokens = template(table).unary.at_least(min_count).take(np.hstack(tokens))
+            of_tokens = left_out.from_attributes(template(table).unary)
+            of_tokens = of_tokens.at_least(min_count).take(np.hstack(tokens))
+        left_out.require_all_used()
         on_tokens = index(of_tokens, cells, roles * num_labels)
         uses = {
             "pairs": on_pairs.uses(of_pairs, gold.label),

@@ -52,6 +52,13 @@ class Columns:
     def __len__(self) -> int:
         return len(self.lengths)
 
+    def take(self, sequences: np.ndarray) -> "Columns":
+        """These sequences, in this order."""
+        tokens = arrays.members(self.lengths, sequences).tolist()
+        return Columns(
+            [[field[n] for n in tokens] for field in self.fields], self.lengths[sequences]
+        )
+
     def split(self, per_token: Sequence[Any] | np.ndarray) -> list[Any]:
         """Divides one value per token among the sequences."""
         return arrays.split(per_token, self.lengths)

@@ -1,4 +1,4 @@
-"""Labelled sequences in columns or CoNLL-U, read so that they can be written back."""
+"""Labelled sequences in columns, CoNLL-U or lines, read so that they can be written back."""
 
 import dataclasses
 import re
@@ -8,8 +8,9 @@ import numpy as np
 
 from structpred.features.template import Columns
 from structpred.io import files
+from structpred.io import lines as line_files
 
-FORMATS = ("columns", "conllu")
+FORMATS = ("columns", "conllu", "lines")
 CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 
 # Only these separate fields. `str.split` would also break a token at U+00A0 or U+2028.
@@ -24,7 +25,7 @@ class Corpus:
 
     Attributes:
       name: of the file, for messages.
-      format: "columns" or "conllu".
+      format: one of `FORMATS`. For "lines", the fields are the text and the label.
       columns: the fields of the tokens.
       lines: all lines of the file.
       token_lines: for each token, its index in `lines`.
@@ -62,7 +63,10 @@ class Corpus:
         return int(column) % self.width
 
     def with_labels(self, labels: Sequence[str], column: int) -> str:
-        """The file with a label for each token: in `column` for CoNLL-U, else as a last field."""
+        """The file with a label for each token: in `column` for CoNLL-U, or as a last field."""
+        if self.format == "lines":
+            texts = self.columns.fields[0] if labels else ()
+            return line_files.labelled(self.lines, self.token_lines, texts, labels)
         lines = self.lines.copy()
         is_spaced = self.width > 1 and "\t" not in lines[self.token_lines[0]]
         separator = " " if is_spaced and not any(" " in label for label in set(labels)) else "\t"
@@ -102,15 +106,17 @@ def read_corpus(
     *,
     widths: Collection[int] = (),
     tabs_only: bool = False,
+    labels: Collection[str] | None = None,
 ) -> Corpus:
     """Reads one token per line, with blank lines between sequences.
 
     Args:
       path: a file, which may be gzipped, or `-` for standard input.
-      format: "columns" or "conllu"; by default as the extension says, else columns.
+      format: "columns", "conllu" or "lines"; by default as the extension says, else columns.
       encoding: of the text.
       widths: for columns, the numbers of fields to accept; by default any.
       tabs_only: for columns, never take a space for a separator.
+      labels: for lines, also accept plain text: a file whose lines mostly start with none of these.
 
     Raises:
       ValueError: naming the file, the line and the cause.
@@ -121,10 +127,18 @@ def read_corpus(
     name, lines = files.display_name(path), files.read_text(path, encoding).split("\n")
     if format == "conllu":
         token_lines, rows, starts = _conllu(name, lines)
+    elif format == "lines":
+        token_lines, rows = line_files.parse(name, lines, labels)
+        starts = _starts(token_lines)
     else:
         token_lines, rows, starts = _columns(name, lines, widths, tabs_only)
     columns = Columns(list(zip(*rows, strict=True)), np.diff([*starts, len(rows)]))
     return Corpus(name, format, columns, lines, token_lines)
+
+
+def _starts(token_lines: list[int]) -> list[int]:
+    """The tokens that do not follow another on the line before."""
+    return np.flatnonzero(np.diff(token_lines, prepend=-2) > 1).tolist()
 
 
 def _split_at_blanks(line: str) -> tuple[str, ...]:
@@ -140,7 +154,7 @@ def _columns(
     name: str, lines: list[str], widths: Collection[int], tabs_only: bool
 ) -> tuple[list[int], list[tuple[str, ...]], Sequence[int]]:
     token_lines = [i for i, line in enumerate(lines) if line.strip(_BLANK) and not _is_marker(line)]
-    starts = np.flatnonzero(np.diff(token_lines, prepend=-2) > 1).tolist()
+    starts = _starts(token_lines)
     complaints: list[tuple] = []
     # Fields may hold spaces only if tabs alone divide every line evenly.
     tabs_only = tabs_only or _has_empty_cell_and_space(lines, token_lines)
@@ -161,6 +175,8 @@ def _columns(
     _, token, cause = min(complaints)
     line = lines[token_lines[token]]
     hint = " (for CoNLL-U, give --format=conllu)" if line.startswith("# ") and usual == 10 else ""
+    if all(line_files.LABEL.match(lines[i]) for i in token_lines[:20]):
+        hint = " (for lines that start with a <label>, give --format=lines)"
     raise ValueError(f"{name}:{token_lines[token] + 1}: {cause}: {line[:60]!r}{hint}")
 
 

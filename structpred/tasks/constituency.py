@@ -15,7 +15,7 @@ from structpred.io.brackets import Tree
 from structpred.structures.span_tree import SpanTree
 from structpred.tasks import labels as label_sets
 from structpred.tasks import sentences
-from structpred.tasks.part_model import Options, PartModel, labelled_cells
+from structpred.tasks.part_model import PartModel, PartOptions, labelled_cells
 
 _NO_PHRASE = "()"
 
@@ -45,10 +45,10 @@ class ConstituencyParser(PartModel):
             `settings["empty_trees"]`.
           dev: trees on which to stop early, by bracket F1.
           max_labels: refuse more unary chains than this.
-          **options: objective, l1, l2, pairs, min_count, patience, max_iterations, tolerance and
-            progress.
+          **options: objective, l1, l2, pairs, min_count, without, patience, max_iterations,
+            tolerance, seed, devices, workdir, progress and retrainable.
         """
-        chosen, trees, held_out = Options(**options), _trees(trees), _trees(dev or ())
+        chosen, trees, held_out = PartOptions(**options), _trees(trees), _trees(dev or ())
         if not any(tree.brackets for tree in trees):
             raise ValueError("there is no phrase to train on")
         if dev is not None and not any(tree.brackets for tree in held_out):
@@ -76,8 +76,8 @@ class ConstituencyParser(PartModel):
             return metrics.bracket_report(held_out, list(map(model._tree, held_out, outputs)))["f1"]
 
         cells = functools.partial(labelled_cells, gold, np.array(columns), None)
-        model._fit(table, cells, sizes, chosen, (model._inputs(held_out), f1) if held_out else None)
-        return model
+        watched = (model._inputs(held_out), f1) if held_out else None
+        return cls._trained_by(model._trainer(table, cells, sizes, chosen, watched), chosen)
 
     def predict(self, tagged: Iterable[Any]) -> list[Tree]:
         """A tree for each list of (word, tag) pairs, or each `Tree`, whose phrases go unread."""

@@ -18,7 +18,8 @@ from structpred.tasks import heads as gold_heads
 from structpred.tasks import labels as label_sets
 from structpred.tasks import relations as labelling
 from structpred.tasks import tagger_file
-from structpred.tasks.part_model import Options, PartModel
+from structpred.tasks.options import Options
+from structpred.tasks.part_model import PartModel, PartOptions
 from structpred.tasks.sentences import SentenceError, require_known_tags, require_parsable
 from structpred.tasks.tagger import Tagger
 
@@ -72,16 +73,15 @@ class DependencyParser(PartModel):
             projective by lifting arcs; `settings` counts `nonprojective_trees` and `changed_arcs`.
           dev: sentences and heads on which to stop early, by UAS.
           max_labels: refuse more relations than this.
-          **options: objective, l1, l2, pairs, min_count, patience, max_iterations, tolerance and
-            progress.
+          **options: objective, l1, l2, pairs, min_count, without, patience, max_iterations,
+            tolerance, seed, devices, workdir, progress and retrainable.
         """
-        chosen, words = Options(**options), _words(sentences)
+        chosen, words = PartOptions(**options), _words(sentences)
         given = _as_heads(heads, words.lengths)
         flat = np.concatenate([np.zeros(0, np.int32), *given])
         if (flat == UNKNOWN).all():
             raise ValueError("there is no head to train on")
-        if UNKNOWN in flat and chosen.objective != "crf":
-            raise ValueError(f"the {chosen.objective} objective needs every head; crf does not")
+        chosen.require_labels(UNKNOWN in flat, "head")
         names = None if relations is None else label_sets.flatten(relations, words.lengths)
         crossing = sum(not gold_heads.is_projective(each) for each in given)
         if projective is None:
@@ -112,13 +112,12 @@ class DependencyParser(PartModel):
             if all(head is None for each in truth for head in each):
                 raise ValueError("the dev set has no head")
             held_out = _with_roots(dev_words), functools.partial(_attachment, truth)
+        labeller = None
         if names and any(name is not None for name in names):
-            shared = dataclasses.asdict(chosen).items()
-            passed_on = {name: x for name, x in shared if name not in ("objective", "tolerance")}
-            model.labeller = labelling.train(words, flat, names, max_labels=max_labels, **passed_on)
+            labeller = labelling.Trainer(words, flat, names, max_labels, chosen)
         by_token = np.full(int(table.lengths.sum()), ABSENT, np.int32)
         by_token[tokens] = target
-        model._fit(
+        of_heads = model._trainer(
             table,
             lambda block: block.take(by_token, ABSENT)[:, 1:],
             sizes,
@@ -126,7 +125,12 @@ class DependencyParser(PartModel):
             held_out,
             UNKNOWN in target,
         )
-        return model
+
+        def trainer(options: Options, start: Params | None) -> DependencyParser:
+            tagger = labeller and labeller(options)
+            return dataclasses.replace(of_heads(options, start), labeller=tagger)
+
+        return cls._trained_by(trainer, chosen)
 
     def predict(self, sentences: Any) -> list[Parse]:
         """The best tree for each sentence."""

@@ -6,11 +6,12 @@ Transitions, starts and ends have add-one smoothing. The chain's score is then l
 """
 
 import dataclasses
+import time
 
 import numpy as np
 
-from structpred.features import Features, LinearScorer
-from structpred.features.scorer import Params
+from structpred.features import Attributes, Features, LinearScorer
+from structpred.training.result import FitResult, Record, Status
 
 _BLOCKS = ("each attribute", "start", "end")
 
@@ -18,6 +19,8 @@ _BLOCKS = ("each attribute", "start", "end")
 def with_hmm_terms(features: Features) -> Features:
     """Adds what an HMM scores besides the attributes it knows: how many there are, and the ends."""
     unary = features.unary
+    if features.pair is unary:  # it is emitted once
+        features = dataclasses.replace(features, pair=Attributes.empty(len(unary.offsets) - 1))
     if unary.dense or features.pair.names or features.pair.dense:
         raise ValueError("an HMM emits counted attributes: no vectors, and no features on pairs")
     if unary.values is not None and (unary.values < 0).any():
@@ -31,8 +34,12 @@ def with_hmm_terms(features: Features) -> Features:
 
 def estimate(
     scorer: LinearScorer, features: Features, gold: np.ndarray, weights: np.ndarray
-) -> Params:
-    """The parameters, from features with HMM terms, and each token's label and weight."""
+) -> FitResult:
+    """From features with HMM terms, and each token's label and weight.
+
+    The result's objective is -log p(x, y).
+    """
+    started = time.perf_counter()
     labels, index, unary = scorer.num_labels, scorer.unary, features.unary
     attribute, emitter = index.find(unary.names)[unary.ids], unary.per_entry(gold)
     amount = unary.per_entry(weights) * (1 if unary.values is None else unary.values)
@@ -43,7 +50,8 @@ def estimate(
 
     kinds = np.bincount(index.cells, counts > 0, labels)
     # Attributes below the count cut-off are emitted as unseen ones.
-    reserved = np.maximum(kinds, 1) + np.bincount(emitter[~kept], amount[~kept], labels)
+    rare = np.bincount(emitter[~kept], amount[~kept], labels)
+    reserved = np.maximum(kinds, 1) + rare
     total = np.bincount(index.cells, counts, labels) + reserved
     # One further attribute stands for all that training never showed.
     unseen = reserved / total / (len(index.names) + 1 - kinds)
@@ -61,6 +69,8 @@ def estimate(
         "unary_dense": np.stack([unseen, starts / starts.sum(), table[:, labels]]),
         "transition": table[:, :labels].reshape(-1),
     }
-    return scorer.zeros() | {
-        name: np.log(p).astype(np.float32) for name, p in probabilities.items()
-    }
+    params = {name: np.log(p).astype(np.float32) for name, p in probabilities.items()}
+    events = (counts, emission), (rare, unseen), (starts - 1, starts / starts.sum())
+    objective = -sum(n @ np.log(p) for n, p in (*events, (steps - 1, table.ravel())))
+    record = Record(0, float(objective), None, 1, time.perf_counter() - started, kept=True)
+    return FitResult(scorer.zeros() | params, Status.CONVERGED, [record])

@@ -17,10 +17,11 @@ from structpred.features.scorer import Params, check_choices
 from structpred.io import model_file
 from structpred.io.files import PathLike
 from structpred.structures.checks import ABSENT
-from structpred.tasks import objectives, part_file
+from structpred.tasks import part_file
+from structpred.tasks.options import Options, Retrainable, Trainer
 from structpred.training import batching
 from structpred.training.data import Batch
-from structpred.training.fit import fit
+from structpred.training.programs import Program
 from structpred.training.result import FitResult
 
 OBJECTIVES = ("crf", "softmax_margin", "perceptron", "hinge")
@@ -33,18 +34,13 @@ _Encoded = list[tuple[batching.Block, PartInputs]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
-    """How to train. Each is as in `Tagger.train`, and `tolerance` as in `sp.fit`."""
+class PartOptions(Options):
+    """Each is as in `Tagger.train`."""
 
-    objective: str = "crf"
-    l1: float = 0.0
-    l2: float | None = None
+    tolerance: float = 1e-3
     pairs: str = "observed"
     min_count: int = 1
-    patience: int | None = 20
-    max_iterations: int | None = None
-    tolerance: float = 1e-3
-    progress: bool | None = None
+    without: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.objective not in OBJECTIVES:
@@ -53,7 +49,7 @@ class Options:
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class PartModel(abc.ABC):
+class PartModel(Retrainable, abc.ABC):
     """Make one with `train` or `load`.
 
     Attributes:
@@ -131,9 +127,6 @@ class PartModel(abc.ABC):
         size = self.all_weights().size
         return f"{type(self).__name__}({self.settings['objective']}, {size:,} weights)"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_run"}
-
     @classmethod
     def _untrained(
         cls,
@@ -142,67 +135,64 @@ class PartModel(abc.ABC):
         labels: list[str],
         templates: tuple[Sequence[PairTemplate], Template | None],
         settings: dict[str, Any],
-        options: Options,
+        options: PartOptions,
     ) -> tuple[Self, Params]:
         """A model of zeros, and the typical size of each weight's step."""
-        choices: Any = {"pairs": options.pairs, "min_count": options.min_count}
+        choices: Any = {name: getattr(options, name) for name in ("pairs", "min_count", "without")}
         scorer, uses = PartScorer.build(table, gold, len(labels), *templates, cls._roles, **choices)
         if not any(map(len, uses.values())):
             raise ValueError(f"no attribute occurs {options.min_count:,} times; lower min_count")
-        l2 = objectives.default_l2(options.objective)
-        chosen = {"objective": options.objective, "l1": float(options.l1)}
-        chosen |= {
-            "l2": float(l2 if options.l2 is None else options.l2),
-            "fields": len(table.fields),
-        }
-        model = cls(labels, scorer, scorer.zeros(), chosen | settings)
+        model = cls(labels, scorer, scorer.zeros(), {"fields": len(table.fields)} | settings)
         further = model._further_params()
         model.params |= further
         uses |= {name: np.full(x.shape, len(gold.label) / x.size) for name, x in further.items()}
         # With shorter steps for common attributes, L-BFGS needs fewer passes.
         return model, {name: (1 + x / 4).astype(np.float32) ** -0.25 for name, x in uses.items()}
 
-    def _fit(
+    def _trainer(
         self,
         table: Columns,
         gold: Callable[[batching.Block], np.ndarray],
         sizes: Params,
-        options: Options,
+        first: Options,
         dev: tuple[Columns, Callable[[list[np.ndarray]], float]] | None,
-        is_partial: bool = False,
-    ) -> None:
+        has_unknown: bool = False,
+    ) -> Trainer:
         """`dev` has a function from the best outputs of its sentences to the score to raise."""
-        in_minibatches = options.objective in objectives.TRAINED_IN_MINIBATCHES
-        encoded = self._encode(table, share=_MINIBATCH_SHARE if in_minibatches else 1)
+        share = _MINIBATCH_SHARE * first.device_count if first.in_minibatches else 1
+        encoded = self._encode(table, share=share, least_blocks=first.device_count)
+        # On a CPU all of it may as well be JAX's, or each pass would copy most of it.
+        is_moved = jax.default_backend() == "cpu" and first.device_count == 1
         data: list[Batch] = []
         while encoded:
             block, inputs = encoded.pop(0)
-            # On a CPU all of it may as well be JAX's, or each pass would copy most of it.
-            inputs = jax.device_put(inputs) if jax.default_backend() == "cpu" else inputs
-            data.append(block.batch(inputs, gold(block)))
+            data.append(block.batch(jax.device_put(inputs) if is_moved else inputs, gold(block)))
         held_out = dev and self._encode(dev[0], _COMPILE_COST * 10)
-        self.result = fit(
-            self._distribution,
-            self.params,
-            data,
-            l1=options.l1,
-            l2=self.settings["l2"],
-            dev=dev and (lambda params: 1 - dev[1](self._outputs(params, held_out, dev[0]))),
-            patience=options.patience,
-            progress=options.progress,
-            tolerance=options.tolerance,
-            **objectives.fit_settings(
-                options.objective, is_partial, len(data), options.max_iterations, sizes
-            ),
-        )
-        objectives.warn_if_short(self.result)
-        self.params = jax.device_get(self.result.params)
+        error = dev and (lambda params: 1 - dev[1](self._outputs(params, held_out, dev[0])))
+
+        def trainer(options: Options, start: Params | None) -> PartModel:
+            start = start or self.params
+            result = options.fit(self._distribution, start, data, sizes, has_unknown, error)
+            used = {
+                "objective": options.objective,
+                "l1": float(options.l1),
+                "l2": options.chosen_l2,
+            }
+            return dataclasses.replace(
+                self, params=result.params, settings=used | self.settings, notes={}, result=result
+            )
+
+        return trainer
 
     def _distribution(self, params: Params, inputs: PartInputs) -> Any:
         return self._structure(params, *self.scorer(params, inputs, self._ends), inputs.lengths)
 
     def _encode(
-        self, table: Columns, compile_cost: float | None = _COMPILE_COST, share: int = 1
+        self,
+        table: Columns,
+        compile_cost: float | None = _COMPILE_COST,
+        share: int = 1,
+        least_blocks: int = 1,
     ) -> _Encoded:
         """With no `compile_cost`, into shapes that other corpora are likely to get too."""
 
@@ -210,13 +200,19 @@ class PartModel(abc.ABC):
             return self._ends(size)[0].size * (_PART_COST + len(self.labels))
 
         budget = batching.block_positions(2**7) * 2**8 // share
+        if least_blocks > 1:
+            lengths, counts = (
+                each.tolist() for each in np.unique(table.lengths, return_counts=True)
+            )
+            whole = sum(cost(length) * n for length, n in zip(lengths, counts, strict=True))
+            budget = min(budget, whole // least_blocks)
         blocks = batching.plan_by_cost(table.lengths, cost, budget, compile_cost)
         inputs = self.scorer.encode(table, blocks, self._ends, compile_cost is None)
         return list(zip(blocks, inputs, strict=True))
 
     @functools.cached_property
     def _run(self) -> Callable[..., Any]:
-        return jax.jit(lambda params, inputs: self._distribution(params, inputs).argmax())
+        return Program(lambda params, inputs: self._distribution(params, inputs).argmax())
 
     def _predict(self, table: Columns) -> list[np.ndarray]:
         """The best output of each sentence, cut to its length on the first axis."""

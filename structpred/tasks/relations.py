@@ -2,12 +2,15 @@
 
 import itertools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from structpred.features import Columns, Template, arrays
 from structpred.structures.checks import UNKNOWN
+from structpred.tasks.options import Options
+from structpred.tasks.part_model import PartOptions
 from structpred.tasks.tagger import Tagger
 
 _RELATIVES = ("word", "head", "grandparent", "first", "second", "last", "sibling")
@@ -68,16 +71,40 @@ def _template() -> Template:
     return Template("\n".join(lines) + "\n", "built-in template")
 
 
-def train(table: Columns, heads: np.ndarray, relations: Sequence[Any], **options: Any) -> Tagger:
-    """`relations` has one for each token, or None."""
-    labels = table.split(relations)
-    tagger = Tagger.train(
-        _columns(table, heads), labels, features=_template(), constrain=False, **options
-    )
-    for name, chosen in ("of_roots", heads == 0), ("of_others", heads > 0):
-        seen = {relations[n] for n in np.flatnonzero(chosen).tolist()}
-        tagger.notes[name] = [label in seen or not seen - {None} for label in tagger.labels]
-    return tagger
+class Trainer:
+    """Trains the labeller with the parser's penalties. `relations` has one per token, or None."""
+
+    def __init__(
+        self,
+        table: Columns,
+        heads: np.ndarray,
+        relations: Sequence[Any],
+        max_labels: int,
+        options: PartOptions,
+    ) -> None:
+        self._train: Any = lambda **shared: Tagger.train(
+            _columns(table, heads),
+            table.split(relations),
+            features=_template(),
+            constrain=False,
+            max_labels=max_labels,
+            pairs=options.pairs,
+            min_count=options.min_count,
+            **shared,
+        )
+        self._seen = {
+            name: {relations[n] for n in np.flatnonzero(chosen).tolist()} - {None}
+            for name, chosen in (("of_roots", heads == 0), ("of_others", heads > 0))
+        }
+
+    def __call__(self, options: Options) -> Tagger:
+        names = "l1", "l2", "max_iterations", "devices", "progress", "retrainable"
+        folder = None if options.workdir is None else Path(options.workdir, "relations")
+        tagger = self._train(workdir=folder, **{name: getattr(options, name) for name in names})
+        self._train = tagger.retrain
+        for name, seen in self._seen.items():
+            tagger.notes[name] = [label in seen or not seen for label in tagger.labels]
+        return tagger
 
 
 def predict(tagger: Tagger, table: Columns, heads: np.ndarray) -> list[Any]:

@@ -16,7 +16,7 @@ from structpred.structures.checks import require_at_least
 from structpred.structures.constraints import split_tag
 from structpred.structures.semi_markov import SemiMarkov
 from structpred.tasks import labels as label_sets
-from structpred.tasks.part_model import Options, PartModel, labelled_cells
+from structpred.tasks.part_model import PartModel, PartOptions, labelled_cells
 
 Tags = Sequence[Sequence[str]]
 USUAL_MAX_LENGTH = 10
@@ -53,10 +53,10 @@ class Segmenter(PartModel):
             in `settings["split_segments"]`.
           dev: sequences and tags on which to stop early, by chunk F1.
           max_labels: refuse more types than this.
-          **options: objective, l1, l2, pairs, min_count, patience, max_iterations, tolerance and
-            progress.
+          **options: objective, l1, l2, pairs, min_count, without, patience, max_iterations,
+            tolerance, seed, devices, workdir, progress and retrainable.
         """
-        chosen, table = Options(**options), Columns.of(sequences)
+        chosen, table = PartOptions(**options), Columns.of(sequences)
         flat = label_sets.flatten(tags, table.lengths)
         found = [chunk for each in table.split(flat) for chunk in _segments(each)]
         if not any(label != "O" for _, label in found):
@@ -86,8 +86,8 @@ class Segmenter(PartModel):
         )
 
         cells = functools.partial(labelled_cells, gold, gold.last - gold.first, longest)
-        model._fit(table, cells, steps, chosen, dev and model._watching(*dev))
-        return model
+        trainer = model._trainer(table, cells, steps, chosen, dev and model._watching(*dev))
+        return cls._trained_by(trainer, chosen)
 
     @property
     def fields(self) -> int:

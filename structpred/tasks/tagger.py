@@ -2,34 +2,30 @@
 
 import dataclasses
 import functools
-import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 
 from structpred import metrics
-from structpred.features import (
-    Columns,
-    Extractor,
-    FeatureDicts,
-    Features,
-    LinearScorer,
-    Template,
-    arrays,
-    text_template,
-)
+from structpred.features import Extractor, Features, LinearScorer, arrays
+from structpred.features.groups import TRANSITIONS, LeftOut
 from structpred.features.scorer import ChainInputs, Params
 from structpred.io.files import PathLike
 from structpred.structures.chain import Chain
 from structpred.structures.checks import ABSENT
-from structpred.tasks import hmm, objectives, tagger_file
+from structpred.tasks import hmm, tagger_file
 from structpred.tasks import labels as label_sets
+from structpred.tasks.extraction import Extracted
 from structpred.tasks.labels import Label
+from structpred.tasks.options import Options, Retrainable, Trainer
 from structpred.training import batching
-from structpred.training.fit import fit
-from structpred.training.result import FitResult, Status
+from structpred.training.devices import Choice
+from structpred.training.programs import Program
+from structpred.training.result import FitResult
+
+_MINIBATCH_POSITIONS = 2**10
 
 Labels = Sequence[Sequence[Label | None]]
 _Encoded = list[tuple[batching.Block, ChainInputs]]
@@ -48,7 +44,7 @@ class Weight(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class Tagger:
+class Tagger(Retrainable):
     """Labels each token of a sequence. Make one with `Tagger.train` or `Tagger.load`.
 
     Attributes:
@@ -57,7 +53,7 @@ class Tagger:
       scorer: with `params`, turns attributes into a Chain.
       objective: the name of what was minimised.
       scheme: "bio" or "iobes" if predictions are held to that scheme, else None.
-      fields: how many fields a token has, if `features` is a template.
+      fields: how many fields a token has, if `features` reads fields, as a template does.
       notes: any JSON data to keep in the model file.
       result: how training went; None after loading.
 
@@ -96,7 +92,13 @@ class Tagger:
         constrain: bool = True,
         warm_start: "Tagger | None" = None,
         max_labels: int = label_sets.MAX_LABELS,
+        without: Sequence[str] = (),
+        tolerance: float = 1e-5,
+        seed: int | None = None,
+        devices: Choice = None,
+        workdir: PathLike | None = None,
         progress: bool | None = None,
+        retrainable: bool = False,
     ) -> "Tagger":
         """Trains a tagger.
 
@@ -110,41 +112,35 @@ class Tagger:
           pairs, min_count, order: as in `LinearScorer.build`.
           weights: one for each sequence.
           dev: sequences and labels on which to stop early, by chunk F1 or else by accuracy.
-          patience, max_iterations, progress: as in `sp.fit`.
+          patience, max_iterations, tolerance, devices, workdir, progress: as in `sp.fit`.
           constrain: if the training labels obey BIO or IOBES, hold predictions to it.
           warm_start: start from this tagger's features, labels and weights, and add new ones. Order
             2 stays order 2.
           max_labels: refuse more labels than this, since cost grows with their square.
+          without: names of features to leave out, in which `*` is any text; or `transitions`.
+          seed: of the order of the minibatches, for the perceptron and the hinge loss.
+          retrainable: keep the encoded data, for `retrain`.
         """
-        if objective not in objectives.NAMES:
-            raise ValueError(f"objective must be one of {objectives.NAMES}, not {objective!r}")
-        l2 = objectives.default_l2(objective) if l2 is None else l2
-        if objective == "hmm" and (l1 or l2 or dev or warm_start or pairs != "observed"):
-            raise ValueError("an HMM is counted: it takes no l1, l2, dev, pairs or warm start")
+        stopping = patience, max_iterations, tolerance
+        options = Options(
+            objective, l1, l2, *stopping, seed, devices, workdir, progress, retrainable
+        )
+        if objective == "hmm" and (dev or warm_start or without or pairs != "observed"):
+            raise ValueError("an HMM is counted: it takes no dev, pairs, without or warm start")
         if objective == "hmm" and order != 1:
             raise ValueError("an HMM has order 1")
         if warm_start and warm_start.objective == "hmm":
             raise ValueError("an HMM cannot be a warm start")
-        sequences = _as_sequence(sequences)
-        if features is None:
-            features = (
-                warm_start.features if warm_start else _default_features(sequences, objective)
-            )
-        fields = None
-        if isinstance(features, Template):
-            sequences = Columns.of(sequences)
-            fields = len(sequences.fields)
-        elif not _takes_one_argument(features):
-            raise TypeError(
-                "features must take a list of sequences, as sp.features.Template(text) and "
-                "sp.features.FeatureFunction(lambda x, i: ...) do"
-            )
-        extracted = _extract(features, sequences, objective)
+        if without and (warm_start or (order == 2 and TRANSITIONS in without)):
+            raise ValueError("a warm start, or order 2, would bring back what is left out")
+        if warm_start and features is None and not isinstance(sequences, Extracted):
+            features = warm_start.features
+        corpus = Extracted.of(sequences, features, objective)
+        extracted = LeftOut(without).from_features(_for_objective(corpus.features, objective))
         flat = label_sets.flatten(labels, extracted.lengths)
         names = label_sets.inventory(flat, warm_start.labels if warm_start else (), max_labels)
-        gold, is_partial = label_sets.numbered(flat, names), None in flat
-        if is_partial and objective not in objectives.SUMS_OVER_UNKNOWN:
-            raise ValueError(f"the {objective} objective needs every label; crf and memm do not")
+        gold = label_sets.numbered(flat, names)
+        options.require_labels(None in flat)
         example_weights = _example_weights(weights, len(extracted.lengths))
 
         order = 2 if warm_start and warm_start.scorer.order == 2 and order == 1 else order
@@ -156,34 +152,36 @@ class Tagger:
             scorer, params = scorer.including(warm_start.scorer, warm_start.params)
             constrain = constrain and warm_start.scheme is not None
         scheme = label_sets.scheme_followed(names, gold, extracted.is_first) if constrain else None
-        tagger = cls(names, features, scorer, params, objective, scheme, fields)
+        untrained = cls(names, corpus.extractor, scorer, params, objective, scheme, corpus.fields)
+        trainer = untrained._trainer(extracted, gold, example_weights, dev, options)
+        del corpus, extracted
+        return cls._trained_by(trainer, options)
 
-        in_minibatches = objective in objectives.TRAINED_IN_MINIBATCHES
-        size = objectives.MINIBATCH_POSITIONS if in_minibatches else None
-        data = [
-            block.batch(inputs, block.take(gold, ABSENT), example_weights)
-            for block, inputs in tagger._encode(extracted, size)
-        ]
-        if objective == "hmm":
-            token_weights = np.repeat(example_weights, extracted.lengths)
-            result = _counted(scorer, hmm.estimate(scorer, extracted, gold, token_weights), data)
-        else:
-            sizes = scorer.typical_sizes(extracted)
-            del extracted
-            result = fit(
-                scorer,
-                params,
-                data,
-                l1=l1,
-                l2=l2,
-                dev=dev and tagger._error_on(*dev),
-                patience=patience,
-                progress=progress,
-                **objectives.fit_settings(objective, is_partial, len(data), max_iterations, sizes),
+    def _trainer(
+        self, extracted: Features, gold: np.ndarray, weights: np.ndarray, dev: Any, first: Options
+    ) -> Trainer:
+        if self.objective == "hmm":
+            counted = hmm.estimate(self.scorer, extracted, gold, weights.repeat(extracted.lengths))
+            return lambda *_: dataclasses.replace(
+                self, params=counted.params, result=counted, notes={}
             )
-        objectives.warn_if_short(result)
-        tagger.params, tagger.result = jax.device_get(result.params), result
-        return tagger
+        size = _MINIBATCH_POSITIONS if first.in_minibatches else None
+        data = [
+            block.batch(inputs, block.take(gold, ABSENT), weights)
+            for block, inputs in self._encode(extracted, size, shares=first.device_count)
+        ]
+        sizes, error = self.scorer.typical_sizes(extracted), dev and self._error_on(*dev)
+
+        def trainer(options: Options, start: Params | None) -> Tagger:
+            tagger = dataclasses.replace(self, objective=options.objective, notes={})
+            watch = error and functools.partial(error, tagger)
+            tagger.result = options.fit(
+                self.scorer, start or self.params, data, sizes, bool((gold < 0).any()), watch
+            )
+            tagger.params = tagger.result.params
+            return tagger
+
+        return trainer
 
     def predict(self, sequences: Any, known: Labels | None = None) -> list[list[Label]]:
         """The best labels for each sequence, holding those of `known` that are not None."""
@@ -203,7 +201,7 @@ class Tagger:
         """The distributions that `predict` decodes, block by block, for any other query."""
         extracted = self._extract(sequences)
         for block, inputs in self._encode(extracted):
-            yield block, self._run(_itself, self.scheme, self.params, inputs, None)
+            yield block, self._program(_itself)(self.params, inputs, None)
 
     @property
     def label_names(self) -> list[str]:
@@ -213,6 +211,12 @@ class Tagger:
     def all_weights(self) -> np.ndarray:
         """Every weight of the model, in one row."""
         return np.concatenate([np.ravel(each) for each in self.params.values()])
+
+    def transition_weights(self) -> np.ndarray:
+        """[L, L]: the plain weight of label i followed by label j."""
+        table = np.zeros(len(self.labels) ** 2, np.float32)
+        table[self.scorer.transition_cells] = self.params["transition"]
+        return table.reshape(len(self.labels), -1)
 
     def strongest_weights(self, count: int, *, transitions: bool = False) -> list[Weight]:
         """The non-zero weights of greatest size: of attributes, or of plain transitions."""
@@ -236,30 +240,35 @@ class Tagger:
         size = self.all_weights().size
         return f"Tagger({self.objective}, {len(self.labels)} labels, {size:,} weights)"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_run"}
-
     def _extract(self, sequences: Any) -> Features:
-        sequences = _as_sequence(sequences)
-        if self.fields is not None and isinstance(self.features, Template):
-            sequences = Columns.of(sequences, self.fields)
-        return _extract(self.features, sequences, self.objective)
+        corpus = Extracted.of(sequences, self.features, fields=self.fields)
+        return _for_objective(corpus.features, self.objective)
 
     def _encode(
-        self, features: Features, positions: int | None = None, round_shapes: bool = False
+        self,
+        features: Features,
+        step: int | None = None,
+        round_shapes: bool = False,
+        shares: int = 1,
     ) -> _Encoded:
-        largest = batching.block_positions(self.scorer.scores_per_position)
-        size = min(positions or largest, largest)
+        """`step` positions, by default all, are to make at least `shares` blocks."""
+        size = batching.block_positions(self.scorer.scores_per_position)
+        if step or shares > 1:
+            size = min(size, -(-(step or int(features.lengths.sum())) // shares))
         blocks = batching.plan(features.lengths, size, round_shapes=round_shapes)
         inputs = self.scorer.encode(features, blocks, round_shapes=round_shapes)
         return list(zip(blocks, inputs, strict=True))
 
     @functools.cached_property
-    def _run(self) -> Callable[..., Any]:
-        """A compiled query of the model's distribution for one block."""
-        scorer, labels, is_local = self.scorer, self.labels, self.objective == "memm"
+    def _programs(self) -> dict[Any, Program]:
+        return {}
 
-        def run(query: Any, scheme: str | None, params: Params, inputs: Any, known: Any) -> Any:
+    def _program(self, query: Callable[[Chain], Any]) -> Program:
+        """A compiled query of the model's distribution for one block."""
+        scorer, labels, scheme = self.scorer, self.labels, self.scheme
+        is_local = self.objective == "memm"
+
+        def run(params: Params, inputs: Any, known: Any) -> Any:
             chain = scorer(params, inputs)
             if scheme:
                 chain = chain.constrain(**label_sets.SCHEMES[scheme](labels))  # type: ignore[arg-type]
@@ -267,7 +276,9 @@ class Tagger:
                 chain = chain.locally_normalized()
             return query(chain if known is None else chain.given(known))
 
-        return jax.jit(run, static_argnums=(0, 1))
+        if (query, scheme) not in self._programs:
+            self._programs[query, scheme] = Program(run)
+        return self._programs[query, scheme]
 
     def _query(self, query: Any, sequences: Any, known: Labels | None) -> tuple[Any, np.ndarray]:
         extracted = self._extract(sequences)
@@ -280,11 +291,9 @@ class Tagger:
     def _per_token(
         self, query: Any, params: Params, encoded: _Encoded, held: np.ndarray | None = None
     ) -> np.ndarray:
-        params = jax.device_put(params)
+        params, run = jax.device_put(params), self._program(query)
         answers = [
-            self._run(
-                query, self.scheme, params, inputs, None if held is None else block.take(held)
-            )
+            run(params, inputs, None if held is None else block.take(held))
             for block, inputs in encoded
         ]
         return batching.collect([block for block, _ in encoded], answers)
@@ -293,62 +302,26 @@ class Tagger:
         _require_possible(numbers != ABSENT, lengths)
         return arrays.split([self.labels[number] for number in numbers.tolist()], lengths)
 
-    def _error_on(self, sequences: Any, labels: Labels) -> Callable[[Params], float]:
+    def _error_on(self, sequences: Any, labels: Labels) -> Callable[["Tagger", Params], float]:
         extracted = self._extract(sequences)
         if all(label is None for label in label_sets.flatten(labels, extracted.lengths)):
             raise ValueError("the dev set has no labelled token")
         encoded = self._encode(extracted)
 
-        def error(params: Params) -> float:
-            best = self._per_token(Chain.argmax, params, encoded)
+        def error(tagger: Tagger, params: Params) -> float:
+            best = tagger._per_token(Chain.argmax, params, encoded)
             report = metrics.tagging_report(labels, self._named(best, extracted.lengths))
             return 1 - report.get("f1", report["accuracy"])
 
         return error
 
 
-def _takes_one_argument(function: Any) -> bool:
-    try:
-        inspect.signature(function).bind(None)
-    except TypeError:
-        return False
-    return True
-
-
 def _itself(chain: Chain) -> Chain:
     return chain
 
 
-def _as_sequence(sequences: Any) -> Any:
-    return sequences if isinstance(sequences, Columns) else list(sequences)
-
-
-def _extract(features: Extractor, sequences: Any, objective: str) -> Features:
-    extracted = features(sequences)
-    return hmm.with_hmm_terms(extracted) if objective == "hmm" else extracted
-
-
-def _default_template(columns: Sequence[int], objective: str) -> Template:
-    """The built-in features for text. An HMM emits just the fields of each token."""
-    if objective == "hmm":
-        return Template("".join(f"U{column}:%x[0,{column}]\n" for column in columns))
-    return text_template(columns)
-
-
-def _default_features(sequences: Any, objective: str) -> Extractor:
-    if isinstance(sequences, Columns):
-        return _default_template(range(max(len(sequences.fields), 1)), objective)
-    token = next((sequence[0] for sequence in sequences if len(sequence)), "")
-    if isinstance(token, str) or not isinstance(token, Iterable):
-        return _default_template([0], objective)
-    if isinstance(token, Mapping) or not all(isinstance(field, str) for field in token):
-        return FeatureDicts()
-    if isinstance(token, tuple) and token:
-        return _default_template(range(len(token)), objective)
-    raise ValueError(
-        "a token that is a list of strings could be attributes or fields: give "
-        "features=sp.features.FeatureDicts(), or sp.features.text_template(columns)"
-    )
+def _for_objective(features: Features, objective: str) -> Features:
+    return hmm.with_hmm_terms(features) if objective == "hmm" else features
 
 
 def _example_weights(weights: Sequence[float] | None, count: int) -> np.ndarray:
@@ -356,14 +329,6 @@ def _example_weights(weights: Sequence[float] | None, count: int) -> np.ndarray:
     if array.shape != (count,) or not np.isfinite(array).all() or (array < 0).any():
         raise ValueError(f"weights must be {count} finite numbers, 0 or more: one per sequence")
     return array
-
-
-def _counted(scorer: LinearScorer, params: Params, data: list) -> FitResult:
-    """The result of an estimate in closed form; its objective is -log p(x, y)."""
-    scored = fit(
-        scorer, params, data, loss=lambda d, y: -d.score(y), max_iterations=0, progress=False
-    )
-    return scored._replace(status=Status.CONVERGED)
 
 
 def _require_possible(possible: np.ndarray, lengths: np.ndarray) -> None:

@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from structpred.features import Extractor, FeatureDicts, LinearScorer, Template
+from structpred.features import (
+    Conjunctions,
+    Extractor,
+    FeatureDicts,
+    LinearScorer,
+    LineFeatures,
+    Template,
+)
 from structpred.features.weight_index import WeightIndex
 from structpred.io import model_file
 from structpred.io.files import PathLike
@@ -16,8 +23,17 @@ _PLAIN = ("labels", "objective", "scheme", "fields", "notes")
 
 def write(path: PathLike, tagger: dict[str, Any]) -> None:
     """Saves the fields of a Tagger."""
+    description, arrays = pack(tagger)
     # A reader of format 1 would skip the triples without a word.
-    model_file.write(path, "tagger", *pack(tagger), version=tagger["scorer"].order)
+    version = tagger["scorer"].order
+    if description["features"]["kind"] in ("lines", "conjunctions") or _is_of_lines(tagger):
+        version = 4
+    model_file.write(path, "tagger", description, arrays, version)
+
+
+def _is_of_lines(tagger: dict[str, Any]) -> bool:
+    layout = tagger["notes"].get("file")
+    return isinstance(layout, dict) and layout.get("format") == "lines"
 
 
 def pack(tagger: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -40,6 +56,10 @@ def _describe(features: Extractor) -> dict[str, Any]:
         return {"kind": "template", "text": features.text}
     if type(features) is FeatureDicts:
         return {"kind": "dicts", "on_pairs": list(features.on_pairs)}
+    if type(features) is LineFeatures:
+        return {"kind": "lines", "on_pairs": features.on_pairs}
+    if type(features) is Conjunctions:
+        return {"kind": "conjunctions", "base": _describe(features.base), "terms": features.terms}
     return {"kind": "python"}
 
 
@@ -64,12 +84,20 @@ def unpack(
     fields["scorer"] = scorer = _scorer(description, arrays)
     fields["params"] = {name: arrays[f"weights.{name}"] for name in scorer.zeros()}
     _check(fields)
-    return fields | {"features": features or _features(description["features"])}
+    return fields | {"features": _features(description["features"], features)}
 
 
-def _features(described: dict[str, Any]) -> Extractor | None:
+def _features(described: dict[str, Any], given: Extractor | None) -> Extractor | None:
+    """Conjunctions are always stored, so what is given again is only their base."""
+    if described["kind"] == "conjunctions" and not isinstance(given, Conjunctions):
+        base = _features(described["base"], given)
+        return base and Conjunctions(base, [tuple(term) for term in described["terms"]])
+    if given is not None:
+        return given
     if described["kind"] == "template":
         return Template(described["text"], "the model's template")
+    if described["kind"] == "lines":
+        return LineFeatures(described["on_pairs"])
     return FeatureDicts(described["on_pairs"]) if described["kind"] == "dicts" else None
 
 

@@ -93,7 +93,7 @@ class Accumulator:
             future.result()
         if not blocks:
             raise ValueError("there is no data, or it could be read only once")
-        value, culprit = self._sum_losses(*jax.device_get((losses, blocks)), params)
+        value, culprit = self._sum_losses(jax.device_get(losses), blocks, params)
         return Total(value, self._sum(sums, copies) if gradient else None, len(blocks), culprit)
 
     def _add_block(self, total: PyTree, params: PyTree, batch: Batch, key: Array | None) -> tuple:

@@ -30,9 +30,12 @@ class Saved(NamedTuple):
         """One of the pytrees, on the default device."""
         leaves, structure = jax.tree.flatten(like)
         found = [jax.numpy.array(self.tensors[f"{name}.{n}"]) for n in range(len(leaves))]
-        return structure.unflatten(
-            jax.random.wrap_key_data(new, impl=jax.random.key_impl(old)) if is_key(old) else new
-            for old, new in zip(leaves, found, strict=True)
+        return jax.tree.unflatten(
+            structure,
+            [
+                jax.random.wrap_key_data(new, impl=jax.random.key_impl(old)) if is_key(old) else new
+                for old, new in zip(leaves, found, strict=True)
+            ],
         )
 
 

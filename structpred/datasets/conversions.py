@@ -1,0 +1,41 @@
+"""Turns the data sets that were published as binary files into text."""
+
+import gzip
+import json
+import pickle
+import string
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def ocr_letters(source: Path, split: str) -> bytes:
+    """A line for each letter: the word's number, the position, the letter and its 128 pixels."""
+    import scipy.io
+
+    stored, lines = scipy.io.loadmat(source), []
+    words = zip(stored[f"patterns_{split}"][0], stored[f"labels_{split}"][0], strict=True)
+    for number, (images, letters) in enumerate(words):
+        for position, (image, letter) in enumerate(zip(images.T, letters[0], strict=True)):
+            # They are stored by columns, followed by a constant 1.
+            pixels = "".join(map(str, image[:128].reshape(8, 16).T.ravel()))
+            lines.append(f"{number}\t{position}\t{string.ascii_lowercase[letter]}\t{pixels}\n")
+    return gzip.compress("".join(lines).encode(), mtime=0)
+
+
+def snakes(source: Path, split: str) -> bytes:
+    """A line of JSON for each grid."""
+    with source.open("rb") as file:
+        stored = _ArraysOnly(file, encoding="latin1").load()
+    grids = zip(stored[f"X_{split}"], stored[f"Y_{split}"], strict=True)
+    lines = (
+        json.dumps({"x": x.tolist(), "y": y.tolist()}, separators=(",", ":")) for x, y in grids
+    )
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+class _ArraysOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        empty_array = np.zeros(0).__reduce__()[0]
+        return {"_reconstruct": empty_array, "ndarray": np.ndarray, "dtype": np.dtype}[name]

@@ -1,0 +1,63 @@
+"""Leaves features out by name, for ablations."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from structpred.features.attributes import Attributes, Features
+
+TRANSITIONS = "transitions"
+
+
+class LeftOut:
+    """Patterns for attribute names up to a colon, in which `*` is any text without a colon.
+
+    >>> LeftOut(["U0*", "word"]).matches(["U01:a", "U11:U0", "word:a", "words:a"]).tolist()
+    [True, False, True, False]
+    """
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        patterns = [patterns] if isinstance(patterns, str) else patterns
+        self._searches = {
+            text: re.compile("[^:]*".join(map(re.escape, text.split("*"))) + r"(:|\Z)").match
+            for text in patterns
+        }
+        self._unused = dict.fromkeys(patterns)
+        self._examples: list[str] = []
+
+    def matches(self, names: Sequence[str]) -> np.ndarray:
+        """Which of these are left out."""
+        found = np.zeros(len(names), bool)
+        for text, search in self._searches.items():
+            own = np.fromiter(map(bool, map(search, names)), bool, len(names))
+            found |= own
+            if own.any():
+                self._unused.pop(text, None)
+        self._examples += [name.partition(":")[0] for name in names[:: 1 + len(names) // 100]]
+        return found
+
+    def from_attributes(self, attributes: Attributes) -> Attributes:
+        """A vector that is left out becomes zeros, so that its weights stay at 0."""
+        if not self._searches:
+            return attributes
+        blocks = zip(attributes.dense.items(), self.matches(list(attributes.dense)), strict=True)
+        dense = {name: np.zeros_like(x) if is_out else x for (name, x), is_out in blocks}
+        kept = attributes.only(~self.matches(attributes.names))
+        return dataclasses.replace(kept, dense=dense)
+
+    def from_features(self, features: Features) -> Features:
+        """The name `transitions` stands for the plain transition weights."""
+        unary, pair = map(self.from_attributes, (features.unary, features.pair))
+        if TRANSITIONS in self._searches:
+            self._unused.pop(TRANSITIONS, None)
+            features = dataclasses.replace(features, transitions="none")
+        self.require_all_used()
+        return dataclasses.replace(features, unary=unary, pair=pair)
+
+    def require_all_used(self) -> None:
+        """A mistyped name would pass for a feature that makes no difference."""
+        for text in self._unused:
+            examples = ", ".join(map(repr, list(dict.fromkeys(self._examples))[:6]))
+            raise ValueError(f"no feature is named {text!r}; there are such as {examples}")

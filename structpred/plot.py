@@ -1,0 +1,298 @@
+"""Pictures of distributions, weights and runs. Each draws on `ax`, or a new one, and returns it.
+
+Tokens and labels are drawn as they are, never as mathematics.
+"""
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from structpred.io import files
+from structpred.io.tables import printable
+
+__all__ = [
+    "arcs",
+    "chart",
+    "grid",
+    "learning_curves",
+    "marginals",
+    "save",
+    "sweep",
+    "transitions",
+]
+
+Names = Sequence[Any] | None
+_MOST_TICKS, _MOST_CELLS_WITH_TEXT, _MOST_LINES = 60, 400, 10
+_FAINTEST = 0.02  # probability
+
+
+def save(
+    path: files.PathLike,
+    draw: Callable[[Any], Any],
+    size: tuple[float, float] = (6.4, 4.2),
+    panels: int = 1,
+) -> None:
+    """Calls `draw` with new axes, or a row of them, and writes the picture. It opens no window."""
+    from matplotlib.figure import Figure
+
+    figure, data = Figure(size, layout="constrained"), io.BytesIO()
+    draw(figure.subplots(1, panels))
+    figure.savefig(data, format=Path(path).suffix[1:] or "png", dpi=110)
+    files.write_atomically(path, data.getvalue())
+
+
+def marginals(
+    probabilities: Any,
+    tokens: Names = None,
+    labels: Names = None,
+    gold: Names = None,
+    ax: Any = None,
+) -> Any:
+    """The probability of each label along one sequence.
+
+    Args:
+      probabilities: [T, L], or a Chain. Positions after the last of `tokens` are padding.
+      gold: labels to ring, by name if `labels` has them, else by number.
+    """
+    table = _one(probabilities, (2,), "marginals [T, L]")[: None if tokens is None else len(tokens)]
+    count, size = table.shape
+    ax = _axes(ax, (np.clip(2 + 0.42 * count, 4, 16), np.clip(1.4 + 0.26 * size, 2.2, 12)))
+    _heat(ax, table.T, labels, tokens, "probability", cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    numbers = {label: n for n, label in enumerate(range(size) if labels is None else labels)}
+    for position, label in enumerate(() if gold is None else np.asarray(gold, object).tolist()):
+        if (row := numbers.get(label, label)) in range(size) and position < count:
+            ax.plot(position, row, "o", markerfacecolor="none", color="tab:orange", mew=1.5)
+    return ax
+
+
+def transitions(weights: Any, labels: Names = None, ax: Any = None) -> Any:
+    """The score of each label after each other: [L, L], or a Tagger's. Grey is forbidden."""
+    if hasattr(weights, "transition_weights"):
+        weights, labels = weights.transition_weights(), weights.labels if labels is None else labels
+    table = _one(weights, (2,), "weights [L, L]")
+    side = np.clip(2 + 0.24 * len(table), 3.2, 12)
+    ax, reach = _axes(ax, (side + 1, side)), np.abs(table[np.isfinite(table)]).max(initial=1e-9)
+    _heat(ax, table, labels, labels, "weight", cmap="RdBu", vmin=-reach, vmax=reach)
+    ax.set(ylabel="label", xlabel="next label", facecolor="0.6")
+    return ax
+
+
+def chart(probabilities: Any, words: Names = None, labels: Names = None, ax: Any = None) -> Any:
+    """The probability of each span, as a pyramid over the words, with its likeliest label.
+
+    Args:
+      probabilities: [T, T] or [T, T, L], by first and last word; or a SpanTree or a Grammar.
+    """
+    table = _one(probabilities, (2, 3), "marginals [T, T] or [T, T, L]")
+    count = len(table) if words is None else len(words)
+    table = np.atleast_3d(table)[:count, :count]
+    ax = _axes(ax, (np.clip(2 + 0.6 * count, 4, 16), np.clip(1.4 + 0.3 * count, 2.4, 9)))
+    first, last = np.indices((count + 1, count + 1)) - 0.5
+    shown = np.where(np.triu(np.ones((count, count))), table.sum(-1), np.nan)
+    cells = ax.pcolormesh((first + last) / 2, last - first, shown, cmap="Blues", vmin=0, vmax=1)
+    cells.set(edgecolor="white", linewidth=0.5)
+    for i, j in np.argwhere(shown >= 0.5) if labels is not None else ():
+        _text(ax, (i + j) / 2, j - i, list(labels or ())[table[i, j].argmax()], "white")
+    _ticks(ax.xaxis, words, count, rotate=True)
+    ax.set(yticks=[], ylim=(-1, count))
+    ax.spines[:].set_visible(False)
+    ax.figure.colorbar(cells, ax=ax, label="probability of the span")
+    return ax
+
+
+def arcs(tree: Any, words: Names = None, relations: Names = None, ax: Any = None) -> Any:
+    """Arrows from heads to dependents, as dark as they are probable.
+
+    Args:
+      tree: heads [T], with 0 for the root; or marginals [T + 1, T + 1]; or a DependencyTree.
+      relations: a name for each word's likeliest arc.
+    """
+    from matplotlib.patches import Arc
+
+    table = _one(tree, (1, 2, 3), "heads [T] or marginals [T + 1, T + 1]")
+    if table.ndim == 1:
+        table = 1.0 * (np.arange(len(table) + 1)[:, None] == np.append(-1, table))
+    count = len(table) - 1 if words is None else len(words)
+    table = np.atleast_3d(table).sum(-1)[: count + 1, : count + 1]
+    ax, top = _axes(ax, (np.clip(1 + 0.8 * count, 4, 16), 3)), 1.0
+    for head, word in np.argwhere(table > _FAINTEST):
+        start, share = head + 0.12 * np.sign(word - head), min(table[head, word], 1)
+        middle, height = (start + word) / 2, abs(word - head) ** 0.7
+        look: Any = {"color": "tab:blue", "alpha": 0.15 + 0.85 * share, "lw": 0.4 + 1.4 * share}
+        ax.add_patch(Arc((middle, 0), abs(word - start), 2 * height, theta2=180, **look))
+        ax.plot(word, 0, "v", markersize=5, clip_on=False, **look)
+        if relations is not None and head == table[:, word].argmax():
+            _text(ax, middle, height, relations[word - 1], "black").set_backgroundcolor("white")
+        top = max(top, height)
+    names = range(1, count + 1) if words is None else words
+    _ticks(ax.xaxis, ["root", *names], count + 1, rotate=count > 18)
+    ax.set(xlim=(-0.5, count + 0.5), ylim=(-0.05 * top, 1.1 * top), yticks=[])
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    return ax
+
+
+def grid(values: Any, labels: Names = None, ax: Any = None) -> Any:
+    """A grid's labels [H, W], numbers [H, W], or marginals [H, W, L].
+
+    Marginals show the likeliest label, as pale as it is doubtful. A negative label is blank.
+    """
+    import matplotlib
+
+    table, ax = _one(values, (2, 3), "labels [H, W] or marginals [H, W, L]"), _axes(ax, (4, 3.6))
+    if table.ndim == 2 and table.dtype.kind not in "biu":
+        ax.figure.colorbar(ax.imshow(table, cmap="Blues"), ax=ax)
+    else:
+        best = table.argmax(-1) if table.ndim == 3 else table.astype(int)
+        sure = table.max(-1) if table.ndim == 3 else best >= 0
+        count = max(best.max() + 1, len(() if labels is None else labels), *table.shape[2:])
+        palette = matplotlib.colormaps["tab10" if count <= 10 else "tab20"]
+        ax.imshow(palette(best % palette.N, alpha=np.clip(sure, 0, 1).astype(float)))
+        for row, column in np.argwhere(sure) if best.size <= _MOST_CELLS_WITH_TEXT else ():
+            label = best[row, column]
+            _text(ax, column, row, label if labels is None else labels[label], "black")
+    ax.set(xticks=[], yticks=[])
+    return ax
+
+
+def learning_curves(
+    results: Any, y: str = "objective", x: str = "iteration", ax: Any = None
+) -> Any:
+    """The history of a `FitResult`, or of each in a dict. A dot marks the parameters kept.
+
+    Args:
+      y: `objective` or `dev`.
+      x: `iteration`, `passes` or `seconds`.
+    """
+    ax, named = _axes(ax, (5.5, 3.6)), isinstance(results, Mapping)
+    lines, seen = [], []
+    for result in results.values() if named else [results]:
+        xs, ys = ([getattr(record, name) for record in result.history] for name in (x, y))
+        if None in ys:
+            raise ValueError("the run had no dev set")
+        lines += ax.plot(xs, ys, marker="o", markevery=[each.kept for each in result.history])
+        seen += ys
+    ax.set(xlabel=x, ylabel=y, yscale="log" if 0 < 20 * min(seen) < max(seen) else "linear")
+    if named:
+        _legend(ax, lines, list(results))
+    return ax
+
+
+def sweep(report: Any, metric: str | None = None, x: str | None = None, ax: Any = None) -> Any:
+    """A metric for each setting of `sp.sweep`'s report. A star marks the selected one.
+
+    A bar is the 95% interval of the difference from the star, placed around the setting's score.
+
+    Args:
+      metric: by default the one that selects, or else the first.
+      x: the setting along the bottom, with a line for each choice of the others. By default the
+        numeric one with most values. Without one, each setting gets a row.
+    """
+    numbers = [k for each in report.settings for k, v in each.metrics.items() if _is_number(v)]
+    metric = metric or next((k for k in numbers if k == report.metric), next(iter(numbers), None))
+    settings = [each for each in report.settings if _is_number(each.metrics.get(metric))]
+    if not settings:
+        raise ValueError(f"no finished setting has a number for {metric}")
+    values = {name: [each.config.get(name) for each in settings] for name in report.axes}
+    numeric = [name for name, own in values.items() if all(map(_is_number, own))]
+    if x is not None and x not in values:
+        raise ValueError(f"the settings vary in {', '.join(values)}, not in {x}")
+    along = x or max(numeric, key=lambda name: len(set(values[name])), default=None)
+    series = _series(settings, [name for name in values if name != along])
+    if along is None or (x is None and len(series) > _MOST_LINES):
+        along, series = None, _series(settings, list(values))
+    ax, lines = _axes(ax, (6.4, 4.2)), []
+    steps = (
+        list(series) if along is None else list(dict.fromkeys(map(_short, _ordered(values[along]))))
+    )
+    for number, (title, members) in enumerate(series.items()):
+        places = {
+            steps.index(title if along is None else _short(m.config[along])): m for m in members
+        }
+        turn, colour = (-1, "C0") if along is None else (1, f"C{number}")
+        nudge = 0 if along is None else 0.025 * (number - (len(series) - 1) / 2)
+        spots = np.array([(n + nudge, places[n].metrics[metric]) for n in sorted(places)])
+        lines += ax.plot(*spots.T[::turn], marker="o", color=colour)
+        for (spot, score), setting in zip(spots, map(places.get, sorted(places)), strict=True):
+            if gap := report.difference(setting, metric):
+                ends = score - gap.value + np.array([gap.low, gap.high])
+                ax.plot(*([spot, spot], ends)[::turn], color=colour, alpha=0.5)
+            if setting is report.best:
+                ax.plot(*(spot, score)[::turn], "*", color="black", markersize=13)
+    _ticks(ax.yaxis if along is None else ax.xaxis, steps, len(steps))
+    ax.set_xlabel(along or metric, parse_math=False)
+    ax.set_ylabel(metric if along else "", parse_math=False)
+    if along is None:
+        ax.set_ylim(len(steps) - 0.5, -0.5)
+    elif len(series) > 1:
+        _legend(ax, lines, list(series))
+    return ax
+
+
+def _series(settings: list[Any], names: list[str]) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for each in settings:
+        title = ", ".join(f"{n}={_short(each.config[n])}" for n in names if n in each.config)
+        found.setdefault(title, []).append(each)
+    return found
+
+
+def _ordered(values: list[Any]) -> list[Any]:
+    return sorted(values) if all(map(_is_number, values)) else values
+
+
+def _short(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _one(values: Any, ranks: tuple[int, ...], wanted: str) -> np.ndarray:
+    """The array, or a distribution's marginals."""
+    is_distribution = hasattr(values, "marginals")
+    array = np.asarray(values.marginals() if is_distribution else values)
+    is_batch = is_distribution and np.ndim(values.log_partition())
+    if array.ndim not in ranks or not array.size or is_batch:
+        raise ValueError(f"expected {wanted} of one example, not shape {array.shape}")
+    return array if array.dtype.kind in "biu" else array.astype(float)
+
+
+def _axes(ax: Any, size: tuple[Any, Any]) -> Any:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=size, layout="constrained")[1]
+
+
+def _heat(ax: Any, table: np.ndarray, rows: Names, columns: Names, unit: str, **look: Any) -> None:
+    _ticks(ax.yaxis, rows, table.shape[0])
+    _ticks(ax.xaxis, columns, table.shape[1], rotate=True)
+    ax.figure.colorbar(ax.imshow(table, interpolation="nearest", **look), ax=ax, label=unit)
+
+
+def _ticks(axis: Any, names: Names, count: int, rotate: bool = False) -> None:
+    if names is not None and len(names) != count:
+        raise ValueError(f"there are {len(names)} names for {count} places")
+    places = range(0, count, -(-count // _MOST_TICKS))
+    texts = [printable(n if names is None else names[n])[:60] for n in places]
+    is_turned = rotate and max(map(len, texts)) > 2
+    turned = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if is_turned else {}
+    axis.set_ticks(places, texts, parse_math=False, fontsize=9, **turned)
+
+
+def _text(ax: Any, x: float, y: float, text: Any, colour: str) -> Any:
+    look = {"ha": "center", "va": "center", "fontsize": 8, "color": colour, "parse_math": False}
+    return ax.text(x, y, printable(text), **look)
+
+
+def _legend(ax: Any, lines: list[Any], names: list[Any]) -> None:
+    # Set afterwards, since matplotlib drops a name that starts with an underscore.
+    texts = ax.legend(lines, ["name"] * len(lines), fontsize=9).get_texts()
+    for text, name in zip(texts, names, strict=True):
+        text.set(text=printable(name), parse_math=False)

@@ -1,0 +1,1 @@
+"""Folders that describe their runs, and sweeps over grids of settings."""

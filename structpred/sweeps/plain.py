@@ -1,0 +1,78 @@
+"""Settings and scores as JSON data, and back."""
+
+import functools
+import json
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from structpred.ratios import PerExample
+
+
+def plain(value: Any) -> Any:
+    """JSON data that stands for a setting. A function or a class goes by its name."""
+    if hasattr(value, "to_dict"):  # a ConfigDict
+        value = value.to_dict()
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        value = np.asarray(value).tolist()
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, Mapping):
+        return {str(name): plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple | range):
+        return list(map(plain, value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, functools.partial):
+        return plain({"function": value.func, "with": value.args, **value.keywords})
+    # A function made inside another may differ from its namesakes in what it has captured.
+    if "<" not in (name := getattr(value, "__qualname__", "<")):
+        return name
+    raise TypeError(f"{value!r:.60} has no name that a file could hold")
+
+
+def canonical(data: Any) -> str:
+    """One text for all equal data, so 1 and 1.0 are the same."""
+
+    def number(text: str) -> float:
+        return int(float(text)) if float(text).is_integer() else float(text)
+
+    return json.dumps(json.loads(json.dumps(data), parse_float=number), sort_keys=True)
+
+
+def stored_metrics(metrics: Any) -> dict[str, Any]:
+    """JSON has no NaN or infinity, so these become null."""
+    if not isinstance(metrics, Mapping):
+        raise TypeError(f"metrics must be a dict, such as {{'dev_f1': 0.9}}, not {metrics!r:.60}")
+
+    def stored(value: Any) -> Any:
+        if isinstance(value, PerExample) and math.isfinite(float(value)):
+            return {name: getattr(value, name).tolist() for name in ("numerators", "denominators")}
+        if isinstance(value, PerExample):
+            return None
+        data = plain(value)
+        return None if data in ("nan", "inf", "-inf") and not isinstance(value, str) else data
+
+    return {str(name): stored(value) for name, value in metrics.items()}
+
+
+def loaded_metrics(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `stored_metrics`."""
+
+    def loaded(value: Any) -> Any:
+        is_ratio = isinstance(value, dict) and value.keys() == {"numerators", "denominators"}
+        return PerExample(**value) if is_ratio else value
+
+    return {name: loaded(value) for name, value in stored.items()}
+
+
+def json_line(values: Mapping[str, Any]) -> str:
+    """With each `PerExample` as one number."""
+    numbers = {k: float(x) if isinstance(x, PerExample) else x for k, x in values.items()}
+    return json.dumps(stored_metrics(numbers)) + "\n"

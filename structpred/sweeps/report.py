@@ -1,0 +1,258 @@
+"""What a sweep found: trials pooled into settings, the one that dev data selects, and intervals."""
+
+import csv
+import io
+import re
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from structpred import plot
+from structpred.io import files
+from structpred.io.tables import printable, table
+from structpred.ratios import Difference, PerExample, paired_bootstrap
+from structpred.sweeps.plain import canonical, json_line
+
+_REPEATS = ("seed", "fold")
+_USUAL = ("dev_f1", "dev_las", "dev_uas", "dev_accuracy", "dev_score", "-dev_loss", "-dev_error")
+
+
+class Trial(NamedTuple):
+    """One point of the grid. It has `metrics`, or an `error`, or has not been run."""
+
+    config: dict[str, Any]
+    metrics: dict[str, Any] | None
+    error: str | None  # the traceback
+    seconds: float | None
+    folder: Path | None
+
+    @property
+    def cause(self) -> str | None:
+        """The error without its traceback."""
+        if self.error is None:
+            return None
+        return re.findall(r"^(?!\s|Traceback).+", self.error.rpartition("\n  File ")[2], re.M)[1]
+
+
+class Setting(NamedTuple):
+    """The trials that differ only in `seed` or `fold`. It has metrics once all have finished.
+
+    Attributes:
+      metrics: means, or for a `PerExample`, the score of all the trials' examples together.
+      spreads: the standard deviation of each metric among the trials, if there are several.
+      examples: the metrics that are `PerExample`s.
+    """
+
+    config: dict[str, Any]
+    metrics: dict[str, Any]
+    spreads: dict[str, float]
+    examples: dict[str, PerExample]
+    trials: list[Trial]
+
+    @property
+    def state(self) -> str:
+        """`finished`, `failed` or `pending`."""
+        if any(trial.error for trial in self.trials):
+            return "failed"
+        return "pending" if any(trial.metrics is None for trial in self.trials) else "finished"
+
+
+def check_selection(select: str | None) -> None:
+    """Choosing by the test set would make its score too good."""
+    if select and "test" in re.split(r"[^a-z]+", select.lower()):
+        raise ValueError(f"select on held-out dev data, not on {select}")
+
+
+def describe(config: Mapping[str, Any]) -> str:
+    """A config in a few words."""
+    return ", ".join(f"{name}={printable(_cell(value))}" for name, value in config.items())
+
+
+class Report:
+    """Prints as a table.
+
+    Attributes:
+      trials, settings: in the order of the grid.
+      metric: the one that selects, if there is one.
+      best: the finished setting that it selects, or None. Of equal ones, the first.
+    """
+
+    def __init__(self, trials: Sequence[Trial], select: str | None = None) -> None:
+        check_selection(select)
+        self.trials = list(trials)
+        groups: dict[str, list[Trial]] = {}
+        for trial in trials:
+            groups.setdefault(canonical(_without_repeats(trial.config)), []).append(trial)
+        self.settings = list(map(_pooled, groups.values()))
+        self._names = list({name: 0 for each in self.settings for name in each.metrics})
+        select = select or next((x for x in _USUAL if x.lstrip("-") in self._names), None)
+        self.metric = select and select.removeprefix("-")
+        if self._names and self.metric not in (None, *self._names):
+            raise ValueError(
+                f"no trial has the metric {self.metric}, only {', '.join(self._names)}"
+            )
+        sign, metric = -1 if select and select.startswith("-") else 1, self.metric or ""
+        scored = [each for each in self.settings if _is_number(each.metrics.get(metric))]
+        self.best = max(scored, key=lambda each: sign * each.metrics[metric], default=None)
+        self._differences: dict[tuple, Difference] = {}
+
+    @property
+    def failed(self) -> list[Trial]:
+        """The trials that raised an error."""
+        return [trial for trial in self.trials if trial.error]
+
+    @property
+    def axes(self) -> list[str]:
+        """The settings that vary; or all, if none does."""
+        names = list({name: 0 for each in self.settings for name in each.config})
+        configs = [each.config for each in self.settings]
+        return [n for n in names if len({canonical(x.get(n)) for x in configs}) > 1] or names
+
+    def setting(self, **values: Any) -> Setting:
+        """The one with these values."""
+        found = [x for x in self.settings if all(x.config.get(k) == v for k, v in values.items())]
+        if len(found) != 1:
+            raise ValueError(f"{len(found)} settings have {describe(values)}")
+        return found[0]
+
+    def difference(
+        self, setting: Setting, metric: str, baseline: Setting | None = None
+    ) -> Difference | None:
+        """From `baseline`, by default `best`, with a 95% paired-bootstrap interval.
+
+        None unless both have the metric as a `PerExample`, of as many examples.
+        """
+        baseline = baseline or self.best
+        own, other = setting.examples.get(metric), baseline and baseline.examples.get(metric)
+        if not own or not other or len(own) != len(other):
+            return None
+        if (own, other) not in self._differences:
+            self._differences[own, other] = paired_bootstrap(own, other)
+        return self._differences[own, other]
+
+    def table(self, metrics: Sequence[str] | None = None) -> str:
+        """A row for each setting, as text."""
+        names = self._names if metrics is None else list(metrics)
+        twins = self.metric, (self.metric or "").replace("dev", "test")
+        compared = [
+            name
+            for name in names
+            if name in twins and any(self.difference(each, name) for each in self.settings)
+        ]
+        header = ["", *self.axes]
+        for name in names:
+            header += [name, *["95% interval"] * (name in compared)]
+        rows = [self._row(each, names, compared) for each in self.settings]
+        if unfinished := [each.state for each in self.settings if each.state != "finished"]:
+            header.append("")
+            rows = [[*row, x.state] for row, x in zip(rows, self.settings, strict=True)]
+        align = "<" * (1 + len(self.axes))
+        lines = [table(header, rows, align.ljust(len(header), ">")), ""]
+        if self.best:
+            among = ", among those finished" if unfinished else ""
+            lines.append(f"* is selected by {self.metric}{among}.")
+        else:
+            lines.append("Nothing is selected, for lack of a dev score.")
+        if compared:
+            lines.append("An interval is for the difference from *, by a paired bootstrap.")
+        lines += [f"failed: {describe(x.config)}: {printable(x.cause)}" for x in self.failed]
+        return "\n".join(lines)
+
+    def _row(self, setting: Setting, names: list[str], compared: list[str]) -> list[str]:
+        cells = [
+            "*" * (setting is self.best),
+            *(_cell(setting.config.get(n, "")) for n in self.axes),
+        ]
+        for name in names:
+            value, spread = setting.metrics.get(name, ""), setting.spreads.get(name)
+            is_score = name in setting.examples
+            cells.append(f"{value:.4f}" if is_score else _cell(value))
+            cells[-1] += f" ± {spread:.4f}" if spread and is_score else ""
+            if name in compared:
+                gap = None if setting is self.best else self.difference(setting, name)
+                cells.append(f"{gap.low:+.4f} to {gap.high:+.4f}" if gap else "")
+        return cells
+
+    def __repr__(self) -> str:
+        return self.table()
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A flat dict for each setting, as for `pandas.DataFrame`."""
+        found = []
+        for each in self.settings:
+            row = {"selected": each is self.best, "state": each.state, "trials": len(each.trials)}
+            row |= each.metrics | {f"{name}_sd": value for name, value in each.spreads.items()}
+            for name in each.examples:
+                if gap := self.difference(each, name):
+                    ends = f"{name}_difference", f"{name}_low", f"{name}_high"
+                    row |= dict(zip(ends, gap, strict=True))
+            found.append(_joined(each.config, row))
+        return found
+
+    def csv(self) -> str:
+        """The `rows`."""
+        rows, text = self.rows(), io.StringIO()
+        names = list({name: 0 for row in rows for name in row})
+        lines: list[Any] = [names, *([row.get(name) for name in names] for row in rows)]
+        csv.writer(text, lineterminator="\n").writerows(map(_inert, line) for line in lines)
+        return text.getvalue()
+
+    def write(self, folder: files.PathLike) -> None:
+        """Writes report.txt, .csv and .png, and a line of trials.jsonl for each finished trial."""
+        finished = (
+            _joined(trial.config, {"seconds": trial.seconds} | trial.metrics)
+            for trial in self.trials
+            if trial.metrics is not None
+        )
+        texts = {"report.txt": f"{self}\n", "report.csv": self.csv()}
+        for name, text in (texts | {"trials.jsonl": "".join(map(json_line, finished))}).items():
+            files.write_atomically(Path(folder, name), text.encode(errors="backslashreplace"))
+        if any(_is_number(x) for each in self.settings for x in each.metrics.values()):
+            plot.save(Path(folder, "report.png"), lambda ax: plot.sweep(self, ax=ax))
+
+
+def _without_repeats(config: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in config.items() if name not in _REPEATS}
+
+
+def _pooled(trials: list[Trial]) -> Setting:
+    setting = Setting(_without_repeats(trials[0].config), {}, {}, {}, trials)
+    finished = [trial.metrics for trial in trials if trial.metrics is not None]
+    for name in finished[0] if len(finished) == len(trials) else ():
+        values: list[Any] = [metrics.get(name) for metrics in finished]
+        if all(isinstance(value, PerExample) for value in values):
+            setting.examples[name] = PerExample.pooled(values)
+            values = list(map(float, values))
+        if all(map(_is_number, values)):
+            mean = values[0] if len(set(values)) == 1 else statistics.fmean(values)
+            setting.metrics[name] = (
+                float(setting.examples[name]) if name in setting.examples else mean
+            )
+            if len(values) > 1:
+                setting.spreads[name] = float(statistics.stdev(values))
+        elif None in values:
+            setting.metrics[name] = None
+        elif all(isinstance(value, str | bool) for value in values):
+            distinct = list(dict.fromkeys(values))
+            setting.metrics[name] = " / ".join(map(str, distinct)) if distinct[1:] else distinct[0]
+    return setting
+
+
+def _joined(config: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:
+    """A result may have the name of a setting, as `objective` does."""
+    return config | {f"{k}_result" if k in config else k: x for k, x in results.items()}
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _cell(value: Any) -> str:
+    return "-" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run such text as a formula."""
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value

@@ -1,0 +1,128 @@
+"""The data of a sweep over a built-in task: its folds, its checksum, and its scores by example."""
+
+import functools
+import hashlib
+import json
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from structpred import metrics
+from structpred.features import Columns, LineFeatures
+from structpred.ratios import PerExample
+from structpred.tasks.constituency import ConstituencyParser
+from structpred.tasks.dependency import DependencyParser
+from structpred.tasks.extraction import Extracted
+from structpred.tasks.tagger import Tagger
+
+Split = tuple[Any, ...]
+"""The arguments of a model's `evaluate`: lists that each have an item for each example."""
+
+
+class TaskData:
+    """The splits. A tagger's features are built once for each, however the folds then fall."""
+
+    def __init__(self, task: type, given: Mapping[str, Any], folds: int | None) -> None:
+        self._task, self._folds, self._lock = task, folds, threading.Lock()
+        self._splits = {name: _as_split(name, x) for name, x in given.items() if x is not None}
+        self._extracted: dict[Any, Extracted] = {}
+        count = len(self._splits["train"][0])
+        if folds is not None and ("dev" in self._splits or not 2 <= folds <= count):
+            raise ValueError(f"folds take the place of a dev set, and there can be 2 to {count:,}")
+
+    def checksums(self) -> dict[str, str]:
+        """Of each split."""
+        return {name: checksum(split) for name, split in self._splits.items()}
+
+    def fold(self, fold: int | None, features: Any, objective: str) -> dict[str, Split]:
+        """The splits, with a run of the training examples as `dev` if there are folds."""
+        splits = self._splits
+        if issubclass(self._task, Tagger):
+            splits = {
+                name: (self._extract(name, features, objective), *split[1:])
+                for name, split in splits.items()
+            }
+        if fold is None:
+            return splits
+        runs = np.array_split(np.arange(len(self._splits["train"][0])), self._folds or 1)
+        held_out, whole = runs.pop(fold), splits["train"]
+        parts = {"train": np.concatenate(runs), "dev": held_out}
+        taken = {name: tuple(_take(x, chosen) for x in whole) for name, chosen in parts.items()}
+        return taken | {name: split for name, split in splits.items() if name != "train"}
+
+    def weights(self, weights: Any, fold: int | None) -> Any:
+        """Of the examples that a fold trains on."""
+        if weights is None or fold is None:
+            return weights
+        runs = np.array_split(np.asarray(weights), self._folds or 1)
+        return np.concatenate(runs[:fold] + runs[fold + 1 :])
+
+    def _extract(self, name: str, features: Any, objective: str) -> Extracted:
+        # An HMM has default features of its own.
+        choice = id(features), features is None and objective == "hmm"
+        with self._lock:
+            for each in dict.fromkeys(["train", name]):
+                if (each, choice) not in self._extracted:
+                    like = self._extracted.get(("train", choice))
+                    settled = (
+                        (like.extractor, objective, like.fields) if like else (features, objective)
+                    )
+                    self._extracted[each, choice] = Extracted.of(self._splits[each][0], *settled)
+        return self._extracted[name, choice]
+
+
+def _as_split(name: str, data: Any) -> Split:
+    split = tuple(
+        each if isinstance(each, Columns) else list(each)
+        for each in (data if isinstance(data, tuple) else (data,))
+        if each is not None
+    )
+    if len({len(each) for each in split}) != 1 or not len(split[0]):
+        sizes = " and ".join(str(len(each)) for each in split)
+        raise ValueError(f"{name} needs an item for each example in each list, but has {sizes}")
+    return split
+
+
+def _take(items: Any, chosen: np.ndarray) -> Any:
+    if isinstance(items, Columns | Extracted):
+        return items.take(chosen)
+    return [items[n] for n in chosen.tolist()]
+
+
+def checksum(data: Any) -> str:
+    """Of nested lists, dicts, arrays and objects; a function counts by its name."""
+
+    def as_data(value: Any) -> Any:
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
+            return [str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+        if isinstance(value, Mapping):
+            return dict(value)
+        if isinstance(value, Sequence | np.ndarray):
+            return list(value)
+        if isinstance(value, functools.partial):
+            return [value.func, value.args, value.keywords]
+        if hasattr(value, "__name__") or not hasattr(value, "__dict__"):
+            return getattr(value, "__name__", None) or str(value)
+        # A template's `source` is only where its file lay.
+        return {k: x for k, x in vars(value).items() if not k.startswith("_") and k != "source"}
+
+    return hashlib.sha256(json.dumps(data, default=as_data).encode()).hexdigest()[:16]
+
+
+def scores(model: Any, split: Split, of_lines: bool) -> dict[str, PerExample]:
+    """The model's usual scores, the one to select by first."""
+    found = model.predict(split[0])
+    if isinstance(model, ConstituencyParser):
+        return metrics.by_example(metrics.bracket_report, split[0], found)
+    if isinstance(model, DependencyParser):
+        sides = [split[1], [parse.heads for parse in found]]
+        if len(split) > 2 and model.labeller:
+            sides += [split[2], [parse.relations for parse in found]]
+        return metrics.by_example(metrics.attachment_report, *sides)
+    if of_lines or isinstance(getattr(model, "features", None), LineFeatures):
+        return metrics.by_example(metrics.line_report, split[1], found)
+    return metrics.by_example(metrics.tagging_report, split[1], found)

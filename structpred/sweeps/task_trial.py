@@ -1,0 +1,214 @@
+"""The trial of a built-in task, which shares features, compiles and warm starts with the others."""
+
+import inspect
+import math
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from structpred.io import model_file
+from structpred.sweeps import task_data
+from structpred.sweeps.grid import Point
+from structpred.sweeps.plain import canonical, plain
+from structpred.tasks import objectives
+from structpred.tasks.part_model import PartOptions
+from structpred.training.result import Status
+
+_PER_TRAINING = ("objective", "l1", "l2", "max_iterations", "tolerance", "seed")
+_NOT_OPTIONS = ("dev", "patience", "workdir", "retrainable", "warm_start")
+_START = "start.safetensors"
+
+
+class TaskTrial:
+    """Trains and scores a model, for `sp.sweep`. A config holds any options of its `train`.
+
+    A config may also have `fold`, from 0, and `without`: None, or the name of a group, or a list
+    of them. No trial stops early on the dev set, which is kept for selecting.
+
+    Args:
+      task: `sp.Tagger`, `sp.Segmenter`, `sp.DependencyParser` or `sp.ConstituencyParser`.
+      train, dev, test: the arguments of its `evaluate` as a tuple, such as (sequences, labels).
+      folds: in place of `dev`, cut `train` into this many runs, and hold out each in turn.
+      groups: the feature names or patterns in each named group. Any other name stands for itself.
+      warm_starts: start from the nearest finished penalties, where the optimum is then the same.
+      notes: to keep in each model's file.
+      **options: of `train`, for all trials.
+    """
+
+    def __init__(
+        self,
+        task: Any,
+        train: Any,
+        dev: Any = None,
+        test: Any = None,
+        *,
+        folds: int | None = None,
+        groups: Mapping[str, Sequence[str]] | None = None,
+        warm_starts: bool = True,
+        notes: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        self._task, self._folds, self._options = task, folds, options
+        self._groups = {
+            k: [x] if isinstance(x, str) else list(x) for k, x in (groups or {}).items()
+        }
+        self._warm_starts, self._notes = warm_starts, dict(notes or {})
+        self._check_names(options)
+        self._data = task_data.TaskData(task, {"train": train, "dev": dev, "test": test}, folds)
+        self._own = threading.local()  # each device's thread keeps the data that it last used
+        self._finished: dict[str, list[tuple[float, float, Any]]] = {}
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What the results depend on, besides the config."""
+        options = {
+            name: value if np.isscalar(value) or value is None else task_data.checksum(value)
+            for name, value in self._options.items()
+            if name not in ("progress", "devices")
+        }
+        described = {"task": self._task.__name__, "folds": self._folds, "groups": self._groups}
+        return described | self._data.checksums() | options
+
+    def arranged(self, points: Sequence[Point]) -> list[Point]:
+        """Those that share data together, and each from the strongest penalty to the weakest."""
+        for point in points:
+            self._check_names(point.values.keys() - {"fold"})
+            if point.values.get("fold") not in (range(self._folds) if self._folds else [None]):
+                wanted = f"fold from 0 to {self._folds - 1}" if self._folds else "no fold"
+                raise ValueError(f"with folds={self._folds}, each config needs {wanted}")
+
+        def order(point: Point) -> tuple:
+            own = self._options | point.values
+            shared = {k: x for k, x in point.config.items() if k not in _PER_TRAINING}
+            objective = str(own.get("objective", "crf"))
+            penalties = (-x if isinstance(x, int | float) else 0 for x in _penalties(own))
+            return canonical(shared), objectives.family(objective), objective, *penalties
+
+        return sorted(points, key=order)
+
+    def _check_names(self, names: Any) -> None:
+        parameters = inspect.signature(self._task.train).parameters
+        known = {name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
+        known |= PartOptions.__dataclass_fields__.keys()
+        for name in set(names) - (known - set(_NOT_OPTIONS)):
+            listed = ", ".join(sorted(known - set(_NOT_OPTIONS)))
+            raise ValueError(f"a trial of {self._task.__name__} has no {name!r}, only {listed}")
+
+    def __call__(self, config: Mapping[str, Any], workdir: Path | None = None) -> dict[str, Any]:
+        """The scores on dev and test data, and how training went. The model goes to `workdir`."""
+        options = self._options | dict(config)
+        fold, objective = options.pop("fold", None), options.get("objective", "crf")
+        options["without"] = self._patterns(options.get("without"))
+        splits = self._data.fold(fold, options.get("features"), objective)
+        if "weights" in options:
+            options["weights"] = self._data.weights(options["weights"], fold)
+        shared = {name: x for name, x in config.items() if name not in _PER_TRAINING}
+        # Which options were given matters too: `retrain` keeps the last value of any other.
+        data_key = task_data.checksum(
+            [
+                {k: _by_identity(x) for k, x in shared.items()},
+                sorted(options),
+                objectives.family(objective),
+            ]
+        )
+        model = self._train(splits["train"], options, data_key, workdir)
+        result = model.result
+        if result.status is Status.DIVERGED:
+            raise ValueError("training diverged")
+        of_lines = self._notes.get("file", {}).get("format") == "lines"
+        found: dict[str, Any] = {
+            f"{split}_{name}": score
+            for split in ("dev", "test")
+            if split in splits
+            for name, score in task_data.scores(model, splits[split], of_lines).items()
+        }
+        if workdir:
+            model.notes |= self._notes | {
+                "config": plain({k: _named(x) for k, x in config.items()})
+            }
+            model.save(workdir / "model")
+            (workdir / _START).unlink(missing_ok=True)
+        return found | {
+            "train_objective": result.objective,
+            "nonzero_weights": np.count_nonzero(model.all_weights()),
+            "iterations": result.iterations,
+            "status": str(result.status),
+        }
+
+    def _patterns(self, without: Any) -> list[str]:
+        names = [without] if isinstance(without, str) else without or []
+        return [pattern for name in names for pattern in self._groups.get(name, [name])]
+
+    def _train(
+        self, split: tuple, options: dict[str, Any], data_key: str, folder: Path | None
+    ) -> Any:
+        path = f"{data_key} {options.get('objective')}"
+        if path not in self._finished:
+            self._finished = {path: []}
+        finished, (l1, l2) = self._finished.get(path, []), _penalties(options)
+        is_unique = self._warm_starts and _has_one_optimum(options, split)
+        start = _kept(_nearest(finished, l1, l2) if is_unique else None, folder)
+        model = None
+        if getattr(self._own, "key", None) != data_key:
+            self._own.key = self._own.model = None
+            first = {"workdir": folder} if start is None else {"max_iterations": 0}
+            self._own.model = self._task.train(*split, retrainable=True, **options | first)
+            self._own.key = data_key
+            model = self._own.model if start is None else None
+        if model is None:
+            own = {name: options[name] for name in _PER_TRAINING if name in options}
+            changes = {"max_iterations": None, "workdir": folder} | own
+            model = self._own.model.retrain(start, **changes)
+        if is_unique and model.result.converged:
+            finished.append((l1, l2, model.params))
+        return model
+
+
+def _by_identity(value: Any) -> Any:
+    return value if np.isscalar(value) or isinstance(value, list | tuple | None) else id(value)
+
+
+def _named(value: Any) -> Any:
+    try:
+        return plain(value)
+    except TypeError:
+        return type(value).__name__
+
+
+def _penalties(options: Mapping[str, Any]) -> tuple[float, float]:
+    l2 = options.get("l2")
+    default = objectives.default_l2(options.get("objective", "crf"))
+    return options.get("l1", 0), default if l2 is None else l2
+
+
+def _has_one_optimum(options: Mapping[str, Any], split: tuple) -> bool:
+    """Whether it is convex and penalised, and training will go on to its lowest point."""
+    is_partial = len(split) > 1 and any(x is None for example in split[1] for x in example)
+    return (
+        objectives.family(options.get("objective", "crf")) == "full passes"
+        and any(_penalties(options))
+        and options.get("max_iterations") is None
+        and not is_partial
+    )
+
+
+def _nearest(finished: list[tuple[float, float, Any]], l1: float, l2: float) -> Any:
+    def distance(other: tuple[float, float, Any]) -> float:
+        floor = (l1 + l2) / 10
+        return sum(
+            abs(math.log((a + floor) / (b + floor))) for a, b in zip(other, (l1, l2), strict=False)
+        )
+
+    return min(finished, key=distance)[2] if finished else None
+
+
+def _kept(start: Any, folder: Path | None) -> Any:
+    """A trial that was killed must go on from the start that its checkpoint had."""
+    if folder is None:
+        return start
+    if not (folder / _START).exists():
+        model_file.save(folder / _START, start)
+    return model_file.load(folder / _START)
