@@ -6,24 +6,17 @@ whose scores depend on the colours at their ends. Grids of all sizes train in on
 
 import functools
 import json
-import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl import app, flags
 
 import structpred as sp
+from experiments import runner
 
-DATA = flags.DEFINE_string("data", None, "A folder with snakes/{train,test}.jsonl.", required=True)
-LOSS = flags.DEFINE_enum(
-    "loss", "pseudolikelihood", ["pseudolikelihood", "edge_blocks", "piecewise", "bp"], "To train."
-)
-L2 = flags.DEFINE_float("l2", 0.01, "The penalty.")
-ITERATIONS = flags.DEFINE_integer("max_iterations", 100, "Of L-BFGS.")
-HELD_OUT = flags.DEFINE_bool("held_out", False, "Score on the last quarter of the training set.")
 LABELS = 11
 NEIGHBOURS = sp.graphs.DIRECTIONS[:2]
 BLOCK = 10  # grids; their tables then fit the cache
@@ -55,11 +48,8 @@ def predict(params: dict[str, Any], colours: Any) -> tuple[jax.Array, jax.Array]
     return beliefs.marginals().argmax(-1), beliefs.converged
 
 
-def run(
-    train: list[Grid], test: list[Grid], loss: str, l2: float, max_iterations: int
-) -> dict[str, Any]:
+def trial(settings: Any, train: list[Grid], test: list[Grid], config: Any, workdir: Path) -> dict:
     """Trains, and labels each test cell by its marginal under belief propagation."""
-    started = time.perf_counter()
     palette = sorted({tuple(cell) for g in train + test for row in g["x"] for cell in row})
     colours, gold = encode(train, palette)
     losses = {
@@ -78,7 +68,9 @@ def run(
     }
     starts = range(0, len(gold), BLOCK)
     data = [(colours[i : i + BLOCK], gold[i : i + BLOCK]) for i in starts]
-    result = sp.fit(scorer, params, data, loss=losses[loss], l2=l2, max_iterations=max_iterations)
+    options = {"l2": settings.l2, "max_iterations": settings.max_iterations, "workdir": workdir}
+    result = sp.fit(scorer, params, data, loss=losses[config["loss"]], **options)
+    sp.save(workdir / "model", result.params)
 
     colours, gold = encode(test, palette)
     labels, converged = jax.device_get(predict(result.params, colours))
@@ -89,16 +81,25 @@ def run(
         "bp_converged": float(converged.mean()),
         "status": str(result.status),
         "iterations": result.iterations,
-        "seconds": round(time.perf_counter() - started, 1),
     }
 
 
-def main(_: list[str]) -> None:
-    train, test = (read(Path(DATA.value, "snakes", f"{name}.jsonl")) for name in ("train", "test"))
-    if HELD_OUT.value:
+def run(config: Any, workdir: sp.Workdir, files: Mapping[str, Path]) -> runner.Rows:
+    train, test = read(files["train"]), read(files["test"])
+    if config.held_out:
         train, test = train[: -len(train) // 4], train[-len(train) // 4 :]
-    print(json.dumps(run(train, test, LOSS.value, L2.value, ITERATIONS.value)))
+    own = functools.partial(trial, config, train, test)
+    report = runner.finished(sp.sweep(own, {"loss": config.losses}, workdir))
+    return [
+        {
+            "loss": each.config["loss"],
+            "all cells right": runner.Share(each.metrics["cell_accuracy"]),
+            "snake cells right": runner.Share(each.metrics["snake_cell_accuracy"]),
+            "seconds": round(each.seconds),
+        }
+        for each in report.trials
+    ]
 
 
 if __name__ == "__main__":
-    app.run(main)
+    runner.main("snakes", run)

@@ -5,17 +5,17 @@ also score every pair of labels. Every model is decoded exactly, so only the tra
 """
 
 import functools
-import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl import app, flags
 from scipy.io import arff
 
 import structpred as sp
+from experiments import runner
 
 LOSSES: dict[str, Any] = {
     "independent": functools.partial(sp.losses.conditional_likelihood, partial=False),
@@ -25,11 +25,6 @@ LOSSES: dict[str, Any] = {
     ),
     "exact": functools.partial(sp.losses.conditional_likelihood, partial=False),
 }
-DATA = flags.DEFINE_string("data", None, "A folder with yeast/yeast-*.arff.", required=True)
-METHODS = flags.DEFINE_list("methods", list(LOSSES), "Which to compare.")
-L2 = flags.DEFINE_float("l2", 1.0, "The penalty on all weights but the biases.")
-ITERATIONS = flags.DEFINE_integer("max_iterations", 1000, "Of L-BFGS.")
-HELD_OUT = flags.DEFINE_bool("held_out", False, "Score on the last fifth of the training set.")
 BLOCK = 150  # genes
 Examples = tuple[np.ndarray, np.ndarray]
 
@@ -66,47 +61,48 @@ def in_blocks(examples: Examples, size: int) -> list[Examples]:
     ]
 
 
-def run(train: Examples, test: Examples, method: str, l2: float, iterations: int) -> dict[str, Any]:
+def trial(settings: Any, train: Examples, test: Examples, config: Any, workdir: Path) -> dict:
     """One row of the table."""
+    method = config["training"]
     features, labels = train[0].shape[1], train[1].shape[1]
     params = {"weights": np.zeros((features, labels)), "bias": np.zeros(labels)}
     if method != "independent":
         params["pairs"] = np.zeros(labels * (labels - 1) // 2)
-    started = time.perf_counter()
     result = sp.fit(
         scorer,
         params,
         in_blocks(train, BLOCK),
         loss=LOSSES[method],
-        l2=l2,
+        l2=settings.l2,
         penalize={name: name != "bias" for name in params},
-        max_iterations=iterations,
+        max_iterations=settings.max_iterations,
+        workdir=workdir,
     )
-    seconds = time.perf_counter() - started
+    sp.save(workdir / "model", result.params)
     answers = [predict(result.params, *block) for block in in_blocks(test, BLOCK)]
     likeliest, best, log_prob = map(np.concatenate, zip(*answers, strict=True))
     return {
-        "training": method,
-        "label accuracy": f"{(likeliest == test[1]).mean():.2%}",
-        "exact match": f"{(best == test[1]).all(1).mean():.2%}",
-        "-log p per gene": f"{-log_prob.mean():.3f}",
-        "seconds to train": f"{seconds:.1f}",
+        "label accuracy": (likeliest == test[1]).mean(),
+        "exact match": (best == test[1]).all(1).mean(),
+        "-log p per gene": -log_prob.mean(),
+        "seconds to train": result.history[-1].seconds,
         "iterations": result.iterations,
         "status": result.status,
     }
 
 
-def main(_: list[str]) -> None:
-    if unknown := set(METHODS.value) - set(LOSSES):
-        raise app.UsageError(f"--methods has {unknown.pop()!r}; choose from {', '.join(LOSSES)}")
-    train, test = (read(Path(DATA.value, "yeast", f"yeast-{n}.arff")) for n in ("train", "test"))
-    if HELD_OUT.value:
+def run(config: Any, workdir: sp.Workdir, files: Mapping[str, Path]) -> runner.Rows:
+    train, test = read(files["train"]), read(files["test"])
+    if config.held_out:
         train, test = zip(*(np.split(each, [len(each) * 4 // 5]) for each in train), strict=True)
-    for number, method in enumerate(METHODS.value):
-        row = run(train, test, method, L2.value, ITERATIONS.value)
-        for cells in [row.values()] if number else [row, ["---"] * len(row), row.values()]:
-            print("|", " | ".join(map(str, cells)), "|", flush=True)
+    own = functools.partial(trial, config, train, test)
+    report = runner.finished(sp.sweep(own, {"training": config.methods}, workdir))
+    shares = "label accuracy", "exact match"
+    return [
+        each.config | each.metrics | {name: runner.Share(each.metrics[name]) for name in shares}
+        for each in report.trials
+    ]
 
 
 if __name__ == "__main__":
-    app.run(main)
+    runner.main("yeast", run)

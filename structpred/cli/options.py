@@ -83,7 +83,8 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
     "format": (
         _choice("columns", "conllu", "lines", "brackets"),
         None,
-        "One of columns, conllu, lines (<label>text) and brackets. By default a parser's own, conllu for a .conllu file, the model's, or else columns.",
+        "One of columns, conllu, lines (<label>text) and brackets. By default a parser's own, "
+        "conllu for a .conllu file, the model's, or else columns.",
     ),
     "encoding": (_text, "utf-8", "Of the data, the template and the output."),
     "label_column": (

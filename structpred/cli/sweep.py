@@ -39,7 +39,7 @@ def run(flags: Any) -> None:
 
 
 def _groups(definitions: list[str]) -> dict[str, list[str]]:
-    groups = {}
+    groups: dict[str, list[str]] = {}
     for text in definitions:
         name, _, patterns = text.partition("=")
         if not name or not patterns or name in (*groups, _NOTHING):

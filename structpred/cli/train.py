@@ -1,8 +1,10 @@
 """`structpred train`."""
 
+import contextlib
 import json
 import os
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -22,11 +24,8 @@ def run(flags: Any) -> None:
     if leads:
         check_destination(flags, "model", "train", "dev", "template")
         _refuse_to_replace_text(flags.model)
-    if flags.coordinator:
-        # Without a bind address, the coordinator would listen on every interface.
-        address, cluster = flags.coordinator, (flags.processes, flags.process)
-        jax.distributed.initialize(address, *cluster, coordinator_bind_address=address)
-    model, about_data, remarks = tasks.named(flags.task).train(flags)
+    with _in_cluster(flags) if flags.coordinator else contextlib.nullcontext():
+        model, about_data, remarks = tasks.named(flags.task).train(flags)
     result: FitResult = model.result
     if result.status is Status.DIVERGED or (
         result.status is Status.LINE_SEARCH_FAILED and not result.iterations
@@ -42,6 +41,21 @@ def run(flags: Any) -> None:
         print(json.dumps(summary))
     else:
         _report(summary, model.label_names, remarks, flags.model)
+
+
+@contextlib.contextmanager
+def _in_cluster(flags: Any) -> Iterator[None]:
+    # Without a bind address, the coordinator would listen on every interface.
+    address, cluster = flags.coordinator, (flags.processes, flags.process)
+    jax.distributed.initialize(address, *cluster, coordinator_bind_address=address)
+    # Gloo, which connects CPUs, greets on standard output, where only results belong.
+    results = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(results, 1)
+        os.close(results)
 
 
 def _refuse_to_replace_text(path: str) -> None:

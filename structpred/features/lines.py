@@ -73,7 +73,7 @@ def line_attributes(lines: Sequence[str]) -> list[list[str]]:
 
 @dataclasses.dataclass(frozen=True)
 class LineFeatures:
-    """For documents that are lists of lines: `line_attributes`, and plain transitions.
+    """For documents that are lists of lines: `line_attributes`, `first-line` and transitions.
 
     Attributes:
       on_pairs: the attributes also get weights for each pair of labels.
@@ -84,6 +84,9 @@ class LineFeatures:
     def __call__(self, documents: Any) -> Features:
         table = Columns.of(documents, 1)
         lines = table.split(table.fields[0] if table.fields else ())
-        unary = FeatureDicts()(list(map(line_attributes, lines))).unary
+        found = list(map(line_attributes, lines))
+        for document in filter(None, found):
+            document[0].append("first-line")
+        unary = FeatureDicts()(found).unary
         pair = unary if self.on_pairs else Attributes.empty(len(unary.offsets) - 1)
         return Features(table.lengths, unary, pair, "all")
