@@ -1,5 +1,6 @@
 """What the benchmarks share: whole-process measurement, tables and targets."""
 
+import itertools
 import json
 import os
 import platform
@@ -14,7 +15,7 @@ from typing import Any
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
-def measure(*arguments: object) -> dict[str, Any]:
+def measure(*arguments: object, is_json: bool = True) -> dict[str, Any]:
     """Runs Python with no compilation cache; adds seconds and peak memory to the JSON it prints."""
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     command = [sys.executable, *map(str, arguments)]
@@ -26,7 +27,8 @@ def measure(*arguments: object) -> dict[str, Any]:
     if process.returncode:
         sys.exit(f"failed: {' '.join(command)}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return json.loads(output) | {"seconds": time.perf_counter() - started, "gb": peak / 1e9}
+    printed = json.loads(output) if is_json else {}
+    return printed | {"seconds": time.perf_counter() - started, "gb": peak / 1e9}
 
 
 def milliseconds(function: Callable[[], Any]) -> float:
@@ -37,6 +39,14 @@ def milliseconds(function: Callable[[], Any]) -> float:
         function()
         times.append(time.perf_counter() - started)
     return 1e3 * statistics.median(times)
+
+
+def pass_milliseconds(history: list[dict[str, Any]]) -> float:
+    """The median over the iterations of a fit, optimizer included."""
+    steps = itertools.pairwise(history)
+    return 1e3 * statistics.median(
+        (b["seconds"] - a["seconds"]) / (b["passes"] - a["passes"]) for a, b in steps
+    )
 
 
 def in_turns(functions: list[Callable[[], Any] | None], rounds: int = 5) -> list[float]:

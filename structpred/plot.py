@@ -176,6 +176,7 @@ def learning_curves(
         lines += ax.plot(xs, ys, marker="o", markevery=[each.kept for each in result.history])
         seen += ys
     ax.set(xlabel=x, ylabel=y, yscale="log" if 0 < 20 * min(seen) < max(seen) else "linear")
+    ax.locator_params("x", integer=x != "seconds")
     if named:
         _legend(ax, lines, list(results))
     return ax

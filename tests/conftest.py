@@ -45,3 +45,19 @@ def corpora():
     if "STRUCTPRED_DATA" not in os.environ:
         pytest.skip("STRUCTPRED_DATA is not set")
     return Path(os.environ["STRUCTPRED_DATA"])
+
+
+_compiled = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, _, **about: event.endswith("backend_compile_duration") and _compiled.append(about)
+)
+
+
+@pytest.fixture
+def compiles():
+    """Gets an entry for each program that XLA compiles."""
+    _compiled.clear()
+    jax.jit(lambda x: x + 1)(0)
+    assert _compiled
+    _compiled.clear()
+    return _compiled

@@ -190,3 +190,28 @@ def test_order_2(run):
     assert "B-NP -> (any) -> O" in shown and "B-NP -> I-NP -> O" in shown
     assert "order" in run("train --train=train --model=new --order=3", 2)
     assert "order 1" in run("train --train=train --model=new --order=2 --objective=hmm", 1)
+
+
+def test_sweep(run, capsys):
+    def sweep(further, status=0):
+        line = "sweep --train=train --dev=train --test=train --template=t --workdir=w --l2=0.1,1e3"
+        assert main(f"{line} {further}".split()) == status
+        return capsys.readouterr()
+
+    Path("t").write_text("Uword:%x[0,0]\nUtag[0,1]:%x[0,1]\nB\n")
+    grid = "--objective=crf,hmm --group=all=Uword,Utag[0,1],transitions --without=Uword"
+    assert "pending" in sweep(f"{grid} --shard=0/2").out
+    out, err = sweep(f"{grid} --json")
+    rows = json.loads(out)
+    assert "2 of 5 trials are already finished" in err and rows[0]["selected"]
+    assert [row["nonzero_weights"] for row in rows[:2]] == [6 + 3 + 9, 3 + 9]
+    assert rows[4]["objective"] == "hmm" and rows[4]["test_f1"] == 1
+    out, err = sweep(f"{grid},Utypo", 1)
+    assert "2 of 7 trials failed" in err and "no feature is named 'Utypo'" in out
+    assert {"report.csv", "report.png", "report.txt"} <= {x.name for x in Path("w").iterdir()}
+    model = out.split("model:")[1].split()[0]
+    assert json.loads(run(f"evaluate --model={model} --input=train --json"))["f1"] == 1
+    Path("train").write_text(TRAIN + "\na DT B-NP\n")
+    assert "made by another config" in sweep(grid, 1).err
+    for wrong in "--l1=1,x", "--objective=crf,svm", "--shard=2/2", "--group=a", "--devices=0":
+        assert "--help" in sweep(wrong, 2).err

@@ -1,36 +1,65 @@
-"""Each experiment's command, on a few made-up examples in its data's format."""
+"""Each experiment's tiny config, and the runner as a command."""
 
+import importlib
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-import numpy as np
+import pytest
+
+from experiments import runner
+
+pytestmark = pytest.mark.example
+ROOT = Path(__file__).parent.parent
 
 
-def run(name, folder, *flags):
-    command = [sys.executable, "-m", f"experiments.{name}", f"--data={folder}", *flags]
-    done = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+def rows_of(workdir):
+    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
 
 
-def test_snakes(tmp_path):
-    def grid(before, after):
-        x = [[0, 0, 255]] * before + [[0, 255, 0]] * 4 + [[0, 0, 255]] * after
-        return json.dumps({"x": [x], "y": [[0] * before + [1, 2, 3, 4] + [0] * after]})
-
-    (tmp_path / "snakes").mkdir()
-    (tmp_path / "snakes" / "train.jsonl").write_text(f"{grid(1, 1)}\n{grid(2, 1)}\n")
-    (tmp_path / "snakes" / "test.jsonl").write_text(grid(3, 2))
-    assert json.loads(run("snakes", tmp_path))["cell_accuracy"] == 1
+def column(rows, name):
+    return [row[name] for row in rows]
 
 
-def test_yeast(tmp_path):
-    rows = [f"{x},{int(x > 0)},{int(x < 0)},{int(x > 0)}" for x in np.linspace(-9, 9, 20)]
-    header = ["@relation r", "@attribute x numeric", *(f"@attribute c{n} {{0,1}}" for n in "123")]
-    (tmp_path / "yeast").mkdir()
-    for name in "train", "test":
-        (tmp_path / "yeast" / f"yeast-{name}.arff").write_text("\n".join([*header, "@data", *rows]))
-    table = run("yeast", tmp_path, "--methods=exact", "--max_iterations=10")
-    assert "| exact | 100.00% | 100.00% |" in table
+FINDINGS = {
+    "faq": lambda rows: len(rows) == 5 and min(column(rows, "agreement")) > 0.9,
+    "consistency": lambda rows: (
+        max(column(rows[:3], "1,600 samples")) < 0.06 and rows[3]["1,600 samples"] > 0.15
+    ),
+    "regularization": lambda rows: rows[1]["non-zero weights"] < rows[3]["non-zero weights"],
+    "induction": lambda rows: rows[0]["test F1"] < 0.8 and rows[1]["test F1"] == 1,
+    "ocr": lambda rows: column(rows, "test accuracy") == [1, 1],
+    "objectives": lambda rows: column(rows, "test") == [1] * 4,
+    "snakes": lambda rows: column(rows, "all cells right") == [1],
+    "yeast": lambda rows: column(rows, "exact match") == [1],
+}
+
+
+def test_every_experiment_is_run():
+    configs = {path.stem for path in ROOT.glob("experiments/configs/*.py")}
+    assert configs - {"__init__", "common"} == {*FINDINGS, "label_bias"}
+
+
+@pytest.mark.parametrize("name", FINDINGS)
+def test_tiny_config(name, tmp_path):
+    config = importlib.import_module(f"experiments.configs.{name}").get_config("tiny")
+    table = runner.run(name, importlib.import_module(f"experiments.{name}").run, config, tmp_path)
+    assert FINDINGS[name](rows_of(tmp_path)), table
+    assert list(tmp_path.rglob("model")) and list(tmp_path.rglob("*.png"))
+
+
+def test_label_bias_is_killed_and_resumed(tmp_path):
+    command = [sys.executable, "-m", "experiments.label_bias", f"--workdir={tmp_path}"]
+    command += ["--config=experiments/configs/label_bias.py:tiny", "--config.test=2000"]
+    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not list(tmp_path.rglob("result.json")):
+            time.sleep(0.05)
+        process.kill()
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0 and "1 of 3 trials are already finished" in done.stderr
+    memm, crf, truth = column(rows_of(tmp_path), "strings wrong")
+    assert memm > 0.4 and abs(crf - 0.0625) < 0.02 and abs(truth - 0.0625) < 0.02
+    refused = subprocess.run([*command, "--config.l2=1"], cwd=ROOT, capture_output=True, text=True)
+    assert refused.returncode == 1 and "l2 was 0.01 and is now 1.0" in refused.stderr
