@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test examples lint
 
 demo: $(VENV)/installed
 	$(BIN)/structpred demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses=8
+	$(BIN)/pytest -q -n auto --maxprocesses=8 -m 'not example'
+
+examples: $(VENV)/installed-dev
+	$(BIN)/pytest -q -n auto --maxprocesses=8 -m example
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ from pathlib import Path
 import report
 from absl import app, flags
 
-DATA = flags.DEFINE_string("data", None, "The corpora; see docs/performance.md.", required=True)
+DATA = flags.DEFINE_string("data", None, "The corpora; see docs/datasets.md.", required=True)
 # Copies of the corpus, processes, and devices in each.
 CASES = (1, 1, 1), (1, 1, 2), (1, 1, 4), (1, 2, 1), (1, 4, 1), (4, 1, 1), (4, 2, 1)
 

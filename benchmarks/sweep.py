@@ -15,7 +15,7 @@ from absl import app, flags
 HERE = Path(__file__).parent
 L1, L2 = (1, 0.1, 0.01, 0), (0.01, 0.1, 1, 10)
 WAYS = {"cold": "each trial from zero", "warm": "warm starts", "spread": "warm, on two CPU devices"}
-DATA = flags.DEFINE_string("data", None, "The corpora; see docs/performance.md.", required=True)
+DATA = flags.DEFINE_string("data", None, "The corpora; see docs/datasets.md.", required=True)
 ONLY = flags.DEFINE_list("only", ["race", "ways"], "The parts to run.")
 EVERY = flags.DEFINE_bool("every_point", False, "Run CRFsuite on all 16 points, not the diagonal.")
 WAY = flags.DEFINE_enum("way", None, [*WAYS, "vectorized"], "Run only this, and print JSON.")

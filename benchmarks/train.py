@@ -11,7 +11,7 @@ from absl import app, flags
 
 HERE = Path(__file__).parent
 PARTS = ["l2", "l1", "objectives", "second_order", "builtin"]
-DATA = flags.DEFINE_string("data", None, "The corpora; see docs/performance.md.", required=True)
+DATA = flags.DEFINE_string("data", None, "The corpora; see docs/datasets.md.", required=True)
 ONLY = flags.DEFINE_list("only", PARTS, "The parts to run.")
 
 

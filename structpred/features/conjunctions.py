@@ -122,11 +122,12 @@ def best_terms(
         term = tuple(sorted({*parts[0], *parts[1]}))
         if " & ".join(term) not in atoms:
             found.setdefault(term, set()).add(label)
-    by_label, gains, seen = np.ascontiguousarray(marginals.T, np.float64).clip(0, 1), {}, set()
-    shortest_first = sorted(found, key=len)
-    firing = _Occurrences(base.unary).of_each(shortest_first)
-    for term, tokens in zip(shortest_first, firing, strict=True):
-        # Terms that fire together would each be credited with the whole gain.
+    by_label, gains = np.ascontiguousarray(marginals.T, np.float64).clip(0, 1), {}
+    occurrences, shortest_first = _Occurrences(base.unary), sorted(found, key=len)
+    older = [*terms, *{(name,) for term in found for name in term}]
+    seen = {hash(tokens.tobytes()) for tokens in occurrences.of_each(older)}
+    for term, tokens in zip(shortest_first, occurrences.of_each(shortest_first), strict=True):
+        # One that fires just where another attribute does would only weaken that one's penalty.
         if (signature := hash(tokens.tobytes())) not in seen:
             seen.add(signature)
             known = tokens[gold[tokens] >= 0]
