@@ -45,14 +45,19 @@ class PerExample:
         return f"PerExample({float(self):.6g} over {len(self):,} examples)"
 
     @classmethod
+    def joined(cls, pieces: Sequence["PerExample"]) -> "PerExample":
+        """Of different examples, as the folds hold out."""
+        return cls(*np.hstack([[each.numerators, each.denominators] for each in pieces]))
+
+    @classmethod
     def pooled(cls, repeats: Sequence["PerExample"]) -> "PerExample":
-        """Of several seeds or folds. The nth examples of all are one unit when resampling, so an
-        example that was scored several times does not pass for several.
+        """Of the same examples, scored several times, which must not pass for more examples.
+
+        Repeats of different sizes cannot be of the same ones, and are joined.
         """
-        sums = np.zeros((2, max(map(len, repeats))))
-        for each in repeats:
-            sums[:, : len(each)] += each.numerators, each.denominators
-        return cls(*sums)
+        if len(set(map(len, repeats))) > 1:
+            return cls.joined(repeats)
+        return cls(*np.sum([[each.numerators, each.denominators] for each in repeats], 0))
 
 
 class Difference(NamedTuple):
@@ -74,6 +79,8 @@ def paired_bootstrap(
     """`first` minus `second`, with a percentile interval; both get the same draws of examples."""
     if len(first) != len(second):
         raise ValueError(f"the scores are of {len(first)} and {len(second)} examples, not the same")
+    if len(first) < 2:
+        raise ValueError("one example cannot be resampled")
     if not 0 < confidence < 1 or resamples < 1:
         raise ValueError("confidence must lie between 0 and 1, and resamples be positive")
     rng, count, gaps = np.random.default_rng(seed), len(first), []

@@ -103,6 +103,7 @@ def test_a_checkpoint_of_another_problem_is_refused(tmp_path):
         ("optimizer", {"optimizer": optax.sgd(2e-3)}),
         ("optimizer", {"optimizer": None}),
         ("scorer or loss", {"scorer": lambda w, x: jnp.tanh(x @ w)}),  # the same at the start
+        ("optimizer", {"optimizer": optax.sgd(optax.linear_schedule(1e-3, 1, 9, 3))}),
         ("dev set", {"dev": lambda w: 0.0}),
         ("max_iterations", {"max_iterations": 2}),
     ]:
@@ -111,6 +112,45 @@ def test_a_checkpoint_of_another_problem_is_refused(tmp_path):
     assert (tmp_path / "checkpoint.safetensors").read_bytes() == stored
     longer = usual | {"max_iterations": 5}
     assert np.array_equal(fit(**longer).params, fit(**longer | {"workdir": None}).params)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        lambda rate: optax.sgd(1e9 * rate),  # diverges
+        optax.inject_hyperparams(optax.sgd),
+        lambda rate: optax.sgd(optax.warmup_cosine_decay_schedule(0, rate, 2, 4)),
+    ],
+)
+def test_another_rate_is_refused_after_the_end_too(optimizer, tmp_path):
+    fit(optimizer=optimizer(1e-3), max_iterations=4, workdir=tmp_path, dev=None)
+    with pytest.raises(ValueError, match="differs in its optimizer"):
+        fit(optimizer=optimizer(1e-12), max_iterations=4, workdir=tmp_path, dev=None)
+
+
+def test_a_stream_may_shuffle_itself_but_not_change(tmp_path):
+    class Stream:
+        def __init__(self, y):
+            self.y = y
+
+        def __iter__(self):
+            return ((X[rows], self.y[rows]) for rows in RNG.permutation(40).reshape(2, 20))
+
+    usual = {"optimizer": optax.sgd(1e-3), "key": jax.random.key(0), "workdir": tmp_path}
+    for epochs in 1, 2:
+        assert fit(data=Stream(Y), max_iterations=epochs, **usual).iterations == epochs
+    with pytest.raises(ValueError, match="differs in its data"):
+        fit(data=Stream(-Y), max_iterations=2, **usual)
+
+
+def test_fit_runs_without_jit_and_with_references():
+    expected, gain = fit(max_iterations=2).objective, jax.new_ref(1.0)
+    assert fit(lambda w, x: gain[...] * x @ w, max_iterations=2).objective == pytest.approx(
+        expected
+    )
+    with jax.disable_jit():
+        found = fit(lambda w, x: np.asarray(x) @ w, optimizer=optax.sgd(1e-3), max_iterations=1)
+    assert found.objective < found.history[0].objective
 
 
 def test_fits_that_differ_in_numbers_share_their_compiles(compiles):

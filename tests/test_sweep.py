@@ -1,8 +1,10 @@
 """Workdirs, sweeps and their reports."""
 
+import cmath
 import csv
 import functools
 import json
+import math
 
 import numpy as np
 import pytest
@@ -104,6 +106,31 @@ def test_seeds_are_pooled_without_counting_an_example_twice():
     assert sweep(trial, {"model": [0, 1], "seed": [0, 7]}).best.config == {"model": 1}
 
 
+def test_folds_are_resampled_by_example_and_share_a_test_set():
+    right = np.random.default_rng(0).random((2, 12)) < [[0.9], [0.5]]
+
+    def trial(config):
+        own = right[config["model"]]
+        return {"dev_accuracy": PerExample(own[[config["fold"]]]), "test_f1": PerExample(own)}
+
+    report = sweep(trial, {"model": [0, 1], "fold": range(12)})
+    for metric in "dev_accuracy", "test_f1":
+        expected = paired_bootstrap(*map(PerExample, right[::-1]))
+        assert report.difference(report.settings[1], metric) == pytest.approx(expected)
+
+
+def test_a_name_does_not_hide_a_change(tmp_path):
+    def trial(config):
+        return {"size": len(config["features"].text)}
+
+    workdir = sp.Workdir(tmp_path, {})
+    for text in "U", "U1":
+        report = sweep(trial, {"features": {"mine": sp.features.Template(text)}}, workdir)
+        assert report.trials[0].metrics == {"size": len(text)}
+    with pytest.raises(ValueError, match="made by another config"):
+        sweep(trial, {"x": 1}, workdir, config=2)
+
+
 def test_the_bootstrap_matches_scipy():
     rng = np.random.default_rng(0)
     tokens = rng.integers(1, 30, 300)
@@ -132,6 +159,7 @@ def test_nan_is_never_selected_and_text_stays_text():
     [
         ({"x": []}, {}, "no value for x"),
         ({"x": [lambda: 1]}, {}, "dict of names"),
+        ({"x": [math.sqrt, cmath.sqrt]}, {}, "both called"),
         ([1], {}, "a grid is a dict"),
         ({"x": 1}, {"shard": "2/2"}, "from 0 to n - 1"),
         ({"x": 1}, {"select": "-test_loss"}, "dev data"),

@@ -8,7 +8,7 @@ from experiments.configs.common import CONLL, TEMPLATE, sized
 def get_config(size: str = "full") -> ConfigDict:
     full = {
         "files": CONLL | TEMPLATE,
-        "l1": (0.03, 0.1, 0.3, 1, 3, 10, 30),
+        "l1": (0.1, 0.3, 1, 3, 10, 30),
         "l2": (0.03, 0.1, 0.3, 1, 3, 10, 30),
         "tolerance": 1e-4,
     }

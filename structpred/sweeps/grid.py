@@ -6,24 +6,30 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from structpred.sweeps.plain import canonical, plain
+from structpred.sweeps.plain import canonical, checksum, plain
 
 Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 _Item = TypeVar("_Item")
 
 
 class Point(NamedTuple):
-    """The values that a trial gets, and the JSON data that stands for them."""
+    """One combination of settings.
+
+    Attributes:
+      values: what the trial gets.
+      config: the JSON data that stands for them.
+      name: of its folder: readable, and ending in a checksum.
+    """
 
     values: dict[str, Any]
     config: dict[str, Any]
+    name: str
 
-    @property
-    def name(self) -> str:
-        """For its folder: readable, and ending in a checksum of the whole config."""
-        words = (f"{name}={canonical(x)}" for name, x in sorted(self.config.items()))
-        readable = re.sub(r"[^\w=,.+-]", "", ",".join(words), flags=re.ASCII)[:80].lstrip(".")
-        return f"{readable}-{hashlib.sha256(canonical(self.config).encode()).hexdigest()[:10]}"
+
+class _Choice(NamedTuple):
+    value: Any
+    title: Any
+    content: str = ""  # a checksum, since a title may be given to another value
 
 
 def points(grid: Grid) -> list[Point]:
@@ -34,33 +40,43 @@ def points(grid: Grid) -> list[Point]:
         if not isinstance(axes, Mapping) or not all(isinstance(name, str) for name in axes):
             raise TypeError(f"a grid is a dict such as {{'l2': [0.1, 1]}}, not {axes!r:.60}")
         for chosen in itertools.product(*itertools.starmap(_axis, axes.items())):
-            point = Point(
-                *({name: pair[n] for name, pair in zip(axes, chosen, strict=True)} for n in (0, 1))
-            )
-            found.setdefault(point.name, point)
+            point = _point(dict(zip(axes, chosen, strict=True)))
+            first = found.setdefault(canonical(point.config), point)
+            for name, value in point.values.items():
+                is_namesake = callable(value) and value != first.values[name]
+                if is_namesake or first.name != point.name:
+                    raise ValueError(f"two different settings are both called {point.config}")
     if not found:
         raise ValueError("the grid is empty")
     return list(found.values())
 
 
-def _axis(name: str, values: Any) -> list[tuple[Any, Any]]:
-    """Each value, with what stands for it."""
+def _point(chosen: dict[str, _Choice]) -> Point:
+    config = {name: choice.title for name, choice in chosen.items()}
+    words = (f"{name}={canonical(config[name])}" for name in sorted(config))
+    readable = re.sub(r"[^\w=,.+-]", "", ",".join(words), flags=re.ASCII)[:80].lstrip(".")
+    whole = canonical(config) + "".join(chosen[name].content for name in sorted(chosen))
+    name = f"{readable or 'trial'}-{hashlib.sha256(whole.encode()).hexdigest()[:10]}"
+    return Point({name: choice.value for name, choice in chosen.items()}, config, name)
+
+
+def _axis(name: str, values: Any) -> list[_Choice]:
     if isinstance(values, Mapping):
-        pairs = [(value, plain(title)) for title, value in values.items()]
+        choices = [_Choice(x, plain(title), checksum(x)) for title, x in values.items()]
     else:
         values = values.tolist() if hasattr(values, "tolist") else values
         is_one = isinstance(values, str) or not isinstance(values, Iterable)
         if isinstance(values, set | frozenset):
             values = sorted(values, key=repr)  # or each shard would have an order of its own
         try:
-            pairs = [(value, plain(value)) for value in ([values] if is_one else values)]
+            choices = [_Choice(value, plain(value)) for value in ([values] if is_one else values)]
         except TypeError as error:
             raise TypeError(
                 f"{name}: {error}; give the axis as a dict of names and values"
             ) from None
-    if not pairs:
+    if not choices:
         raise ValueError(f"the grid has no value for {name}")
-    return pairs
+    return choices
 
 
 def parse_shard(shard: str | tuple[int, int] | None) -> tuple[int, int]:

@@ -1,15 +1,18 @@
 """Settings and scores as JSON data, and back."""
 
+import dataclasses
 import functools
+import hashlib
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from structpred.features import Template
 from structpred.ratios import PerExample
 
 
@@ -44,6 +47,39 @@ def canonical(data: Any) -> str:
         return int(float(text)) if float(text).is_integer() else float(text)
 
     return json.dumps(json.loads(json.dumps(data), parse_float=number), sort_keys=True)
+
+
+def checksum(value: Any, is_data: bool = False) -> str:
+    """Of nested lists, dicts, arrays, dataclasses and templates. A function counts by its name.
+
+    Any other object counts by its class, unless it is data, which then counts by its contents.
+    """
+
+    def opened(value: Any) -> Any:
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        if hasattr(value, "__name__"):
+            return value.__name__
+        if hasattr(value, "__array__"):
+            array = np.asarray(value)
+            if array.dtype == object:
+                return array.tolist()
+            return [str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+        if isinstance(value, Mapping | Sequence):
+            return dict(value) if isinstance(value, Mapping) else list(value)
+        if isinstance(value, functools.partial):
+            return [value.func, value.args, value.keywords]
+        if isinstance(value, Template | os.PathLike):
+            return value.text if isinstance(value, Template) else os.fspath(value)
+        if dataclasses.is_dataclass(value):
+            return [getattr(value, field.name) for field in dataclasses.fields(value)]
+        if is_data:
+            return getattr(value, "__dict__", None) or str(value)
+        return type(value).__name__
+
+    return hashlib.sha256(json.dumps(value, default=opened, skipkeys=True).encode()).hexdigest()[
+        :16
+    ]
 
 
 def stored_metrics(metrics: Any) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from structpred.ratios import Difference, PerExample, paired_bootstrap
 from structpred.sweeps.plain import canonical, json_line
 
 _REPEATS = ("seed", "fold")
+_FEWEST_RESAMPLED = 10  # with fewer, an interval would look far surer than it is
 _USUAL = ("dev_f1", "dev_las", "dev_uas", "dev_accuracy", "dev_score", "-dev_loss", "-dev_error")
 
 
@@ -60,7 +61,7 @@ class Setting(NamedTuple):
 
 def check_selection(select: str | None) -> None:
     """Choosing by the test set would make its score too good."""
-    if select and "test" in re.split(r"[^a-z]+", select.lower()):
+    if select and _is_of_test(select):
         raise ValueError(f"select on held-out dev data, not on {select}")
 
 
@@ -121,11 +122,11 @@ class Report:
     ) -> Difference | None:
         """From `baseline`, by default `best`, with a 95% paired-bootstrap interval.
 
-        None unless both have the metric as a `PerExample`, of as many examples.
+        None unless both have the metric as a `PerExample`, of as many examples, and ten or more.
         """
         baseline = baseline or self.best
         own, other = setting.examples.get(metric), baseline and baseline.examples.get(metric)
-        if not own or not other or len(own) != len(other):
+        if not own or not other or not _FEWEST_RESAMPLED <= len(own) == len(other):
             return None
         if (own, other) not in self._differences:
             self._differences[own, other] = paired_bootstrap(own, other)
@@ -222,7 +223,7 @@ def _pooled(trials: list[Trial]) -> Setting:
     for name in finished[0] if len(finished) == len(trials) else ():
         values: list[Any] = [metrics.get(name) for metrics in finished]
         if all(isinstance(value, PerExample) for value in values):
-            setting.examples[name] = PerExample.pooled(values)
+            setting.examples[name] = _over_repeats(name, trials, values)
             values = list(map(float, values))
         if all(map(_is_number, values)):
             mean = values[0] if len(set(values)) == 1 else statistics.fmean(values)
@@ -237,6 +238,19 @@ def _pooled(trials: list[Trial]) -> Setting:
             distinct = list(dict.fromkeys(values))
             setting.metrics[name] = " / ".join(map(str, distinct)) if distinct[1:] else distinct[0]
     return setting
+
+
+def _over_repeats(name: str, trials: list[Trial], scores: list[PerExample]) -> PerExample:
+    """Seeds score the same examples, and so do folds on a test set."""
+    by_fold: dict[str, list[PerExample]] = {}
+    for trial, score in zip(trials, scores, strict=True):
+        by_fold.setdefault(canonical(trial.config.get("fold")), []).append(score)
+    folds = list(map(PerExample.pooled, by_fold.values()))
+    return PerExample.pooled(folds) if _is_of_test(name) else PerExample.joined(folds)
+
+
+def _is_of_test(metric: str) -> bool:
+    return "test" in re.split(r"[^a-z]+", metric.lower())
 
 
 def _joined(config: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:

@@ -64,9 +64,11 @@ def sweep(
     ordered = getattr(trial, "arranged", list)(points)
     folder = None
     if workdir is not None:
-        is_open = isinstance(workdir, Workdir) and config is None
-        identity = {"trial": _identity(trial), "config": config}
-        folder = Path(workdir if is_open else Workdir(workdir, identity))
+        identity, folder = plain({"trial": _identity(trial), "config": config}), Path(workdir)
+        if isinstance(workdir, Workdir):
+            workdir.pin("sweep.json", identity)
+        else:
+            Workdir(workdir, identity)
     runner = _Runner(trial, folder, progress)
     own = grids.share(ordered, index, count)
     waiting = [point for point in own if runner.outcome(point).metrics is None]

@@ -1,10 +1,7 @@
 """The data of a sweep over a built-in task: its folds, its checksum, and its scores by example."""
 
-import functools
-import hashlib
-import json
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +9,7 @@ import numpy as np
 from structpred import metrics
 from structpred.features import Columns, LineFeatures
 from structpred.ratios import PerExample
+from structpred.sweeps.plain import checksum
 from structpred.tasks.constituency import ConstituencyParser
 from structpred.tasks.dependency import DependencyParser
 from structpred.tasks.extraction import Extracted
@@ -34,7 +32,7 @@ class TaskData:
 
     def checksums(self) -> dict[str, str]:
         """Of each split."""
-        return {name: checksum(split) for name, split in self._splits.items()}
+        return {name: checksum(split, is_data=True) for name, split in self._splits.items()}
 
     def fold(self, fold: int | None, features: Any, objective: str) -> dict[str, Split]:
         """The splits, with a run of the training examples as `dev` if there are folds."""
@@ -89,28 +87,6 @@ def _take(items: Any, chosen: np.ndarray) -> Any:
     if isinstance(items, Columns | Extracted):
         return items.take(chosen)
     return [items[n] for n in chosen.tolist()]
-
-
-def checksum(data: Any) -> str:
-    """Of nested lists, dicts, arrays and objects; a function counts by its name."""
-
-    def as_data(value: Any) -> Any:
-        if isinstance(value, set | frozenset):
-            return sorted(value, key=repr)
-        if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
-            return [str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
-        if isinstance(value, Mapping):
-            return dict(value)
-        if isinstance(value, Sequence | np.ndarray):
-            return list(value)
-        if isinstance(value, functools.partial):
-            return [value.func, value.args, value.keywords]
-        if hasattr(value, "__name__") or not hasattr(value, "__dict__"):
-            return getattr(value, "__name__", None) or str(value)
-        # A template's `source` is only where its file lay.
-        return {k: x for k, x in vars(value).items() if not k.startswith("_") and k != "source"}
-
-    return hashlib.sha256(json.dumps(data, default=as_data).encode()).hexdigest()[:16]
 
 
 def scores(model: Any, split: Split, of_lines: bool) -> dict[str, PerExample]:

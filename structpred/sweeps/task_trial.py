@@ -12,7 +12,7 @@ import numpy as np
 from structpred.io import model_file
 from structpred.sweeps import task_data
 from structpred.sweeps.grid import Point
-from structpred.sweeps.plain import canonical, plain
+from structpred.sweeps.plain import canonical, checksum, plain
 from structpred.tasks import objectives
 from structpred.tasks.part_model import PartOptions
 from structpred.training.result import Status
@@ -59,13 +59,14 @@ class TaskTrial:
         self._check_names(options)
         self._data = task_data.TaskData(task, {"train": train, "dev": dev, "test": test}, folds)
         self._own = threading.local()  # each device's thread keeps the data that it last used
+        self._given: dict[int, Any] = {}
         self._finished: dict[str, list[tuple[float, float, Any]]] = {}
 
     @property
     def identity(self) -> dict[str, Any]:
         """What the results depend on, besides the config."""
         options = {
-            name: value if np.isscalar(value) or value is None else task_data.checksum(value)
+            name: value if np.isscalar(value) or value is None else checksum(value)
             for name, value in self._options.items()
             if name not in ("progress", "devices")
         }
@@ -105,15 +106,9 @@ class TaskTrial:
         splits = self._data.fold(fold, options.get("features"), objective)
         if "weights" in options:
             options["weights"] = self._data.weights(options["weights"], fold)
-        shared = {name: x for name, x in config.items() if name not in _PER_TRAINING}
+        shared = {name: self._as_key(x) for name, x in config.items() if name not in _PER_TRAINING}
         # Which options were given matters too: `retrain` keeps the last value of any other.
-        data_key = task_data.checksum(
-            [
-                {k: _by_identity(x) for k, x in shared.items()},
-                sorted(options),
-                objectives.family(objective),
-            ]
-        )
+        data_key = checksum([shared, sorted(options), objectives.family(objective)])
         model = self._train(splits["train"], options, data_key, workdir)
         result = model.result
         if result.status is Status.DIVERGED:
@@ -137,6 +132,12 @@ class TaskTrial:
             "iterations": result.iterations,
             "status": str(result.status),
         }
+
+    def _as_key(self, value: Any) -> Any:
+        if value is None or np.isscalar(value):
+            return value
+        self._given[id(value)] = value  # or a later object could get its id
+        return [id(value), checksum(value)]
 
     def _patterns(self, without: Any) -> list[str]:
         names = [without] if isinstance(without, str) else without or []
@@ -167,10 +168,6 @@ class TaskTrial:
         return model
 
 
-def _by_identity(value: Any) -> Any:
-    return value if np.isscalar(value) or isinstance(value, list | tuple | None) else id(value)
-
-
 def _named(value: Any) -> Any:
     try:
         return plain(value)
@@ -185,11 +182,11 @@ def _penalties(options: Mapping[str, Any]) -> tuple[float, float]:
 
 
 def _has_one_optimum(options: Mapping[str, Any], split: tuple) -> bool:
-    """Whether it is convex and penalised, and training will go on to its lowest point."""
+    """Whether it is strictly convex, and training will go on to its lowest point."""
     is_partial = len(split) > 1 and any(x is None for example in split[1] for x in example)
     return (
         objectives.family(options.get("objective", "crf")) == "full passes"
-        and any(_penalties(options))
+        and _penalties(options)[1] > 0
         and options.get("max_iterations") is None
         and not is_partial
     )

@@ -34,18 +34,15 @@ class Workdir:
 
     def __init__(self, path: files.PathLike, config: Any) -> None:
         self.path, self.config = Path(path), plain(config)
-        record = self.path / "config.json"
         self.path.mkdir(parents=True, exist_ok=True)
         # Listed first: the shards of a sweep may all be opening it now.
         contents = [each.name for each in self.path.iterdir() if not _is_incidental(each.name)]
-        if not record.exists():
-            if contents:
-                raise ValueError(
-                    f"{self.path}: the folder holds {contents[0]} but is no workdir; choose an "
-                    "empty or new one"
-                )
-            write_json(record, {"format": FORMAT_VERSION, "config": self.config}, indent=2)
-        self._require_same(read_json(record))
+        if contents and not (self.path / "config.json").exists():
+            raise ValueError(
+                f"{self.path}: the folder holds {contents[0]} but is no workdir; choose an empty "
+                "or new one"
+            )
+        self.pin("config.json", self.config)
         self._append("versions.jsonl", _versions())
 
     def __fspath__(self) -> str:
@@ -65,12 +62,16 @@ class Workdir:
         with (self.path / name).open("a", encoding="utf-8") as file:
             file.write(json_line(values))
 
-    def _require_same(self, stored: Any) -> None:
+    def pin(self, name: str, config: Any) -> None:
+        """Writes a config to a file, or refuses one that differs from what the file holds."""
+        if not (self.path / name).exists():
+            write_json(self.path / name, {"format": FORMAT_VERSION, "config": config}, indent=2)
+        stored = read_json(self.path / name)
         if not isinstance(stored, dict) or stored.keys() != {"format", "config"}:
-            raise ValueError(f"{self.path}: its config.json is not structpred's; choose another")
+            raise ValueError(f"{self.path}: its {name} is not structpred's; choose another")
         if stored["format"] != FORMAT_VERSION:
             raise ValueError(f"{self.path}: the workdir is of a newer format; upgrade structpred")
-        if changes := list(_differences("config", stored["config"], self.config)):
+        if changes := list(_differences("config", stored["config"], config)):
             raise ValueError(
                 f"{self.path}: the workdir was made by another config ({'; '.join(changes[:4])})"
                 "; choose another workdir, or delete this one"

@@ -41,8 +41,8 @@ def induce(
     """
     require_at_least(0, rounds=rounds)
     require_at_least(1, per_round=per_round)
-    if options.get("objective") == "hmm" or "weights" in options or "without" in options:
-        raise ValueError("induction takes no weights and no without, and is not for an HMM")
+    if options.get("objective") == "hmm" or options.keys() & {"weights", "without", "warm_start"}:
+        raise ValueError("induction takes no weights, without or warm_start, and is not for an HMM")
     corpus = base = Extracted.of(sequences, features)
     flat = label_sets.flatten(labels, base.features.lengths)
     terms: list[conjunctions.Term] = []

@@ -61,7 +61,8 @@ class Accumulator:
     ) -> Total:
         devices = self.devices
         is_serial = len(self._threads) == 1 or (isinstance(batches, Sized) and len(batches) == 1)
-        x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+        config: Any = jax.config
+        x64, is_serial = config.jax_enable_x64, is_serial or config.jax_disable_jit
         copies = {device: put(params, device) for device in devices.local}
         sums: dict[tuple, PyTree] = {}  # one for each thread
         losses: dict[int, Any] = {}

@@ -120,10 +120,12 @@ def is_key(leaf: Any) -> bool:
 
 
 def digest(*trees: PyTree) -> str:
-    """A checksum of the arrays' shapes and contents."""
+    """A checksum of the arrays' names, shapes and contents."""
     checksum = hashlib.sha256()
-    for array in map(on_host, jax.tree.leaves(trees)):
-        checksum.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+    for path, leaf in jax.tree.leaves_with_path(trees):
+        array = on_host(leaf)
+        checksum.update(f"{jax.tree_util.keystr(path)}{array.dtype}{array.shape}".encode())
+        checksum.update(array.tobytes())
     return checksum.hexdigest()
 
 

@@ -122,7 +122,7 @@ def _identity(
         **facts,
         "starting parameters": digest(params),
         "key": digest(problem.key),
-        "optimizer": str([jnp.shape(leaf) for leaf in jax.tree.leaves(state)]),
+        "optimizer": digest(state),
         "tolerance, patience or dev": stopping,
     }
 

@@ -4,6 +4,8 @@ import itertools
 import time
 from collections.abc import Callable
 
+import numpy as np
+from jax.flatten_util import ravel_pytree
 from tqdm import tqdm
 
 from structpred.training.checkpoint import Checkpoints, Saved
@@ -28,6 +30,7 @@ class Loop:
         self._problem, self._solver, self._monitor = problem, solver, monitor
         self._watch, self._checkpoints = watch, checkpoints
         self._ended: Status | None = None  # by the solver, and not by a limit
+        self._at_start: dict[str, float] = {}
 
     def run(self, params: PyTree, max_iterations: int, started: float, bar: tqdm) -> FitResult:
         """Trains from `params`, or from where the checkpoint left off."""
@@ -77,6 +80,7 @@ class Loop:
 
     def _resume(self, checkpoints: Checkpoints, params: PyTree, max_iterations: int) -> None:
         saved, monitor = checkpoints.load(), self._monitor
+        self._at_start = self._measure_start(params)
         reached = len(saved.facts["history"]) if saved else 0
         self._problem.accumulate.devices.require_agreement({"workdir": str(reached)})
         if saved:
@@ -97,14 +101,30 @@ class Loop:
         if not self._ended:
             self._solver.restore(saved)
 
+    def _measure_start(self, params: PyTree) -> dict[str, float]:
+        problem, start = self._problem, self._solver.start
+        found = {}
+        if not problem.data.is_fixed:
+            # Dropout would depend on the order of a stream.
+            start = start if problem.key is None else problem.accumulate(params, problem.data, None)
+            found["data or scorer"] = _direction(start.gradient)
+        first = list(itertools.islice(problem.data, 1))
+        steps = self._solver.trial_step(start, first)
+        return {"data, scorer or loss": start.value, **found, "optimizer": steps}
+
     def _measurements(self) -> dict[str, float]:
         """Numbers that would change with the scorer, the loss or the optimizer."""
-        problem = self._problem
-        found = {"data, scorer or loss": self._solver.start.value}
+        problem, found = self._problem, dict(self._at_start)
         if problem.data.is_fixed:
             first = list(itertools.islice(problem.data, 1))
             total = problem.accumulate(self._monitor.last.params, first, problem.key)
             found["scorer or loss"] = total.value
             if not self._ended:
-                found["optimizer"] = self._solver.trial_step(total, first)
+                found["optimizer's schedule"] = self._solver.trial_step(total, first)
         return found
+
+
+def _direction(gradient: PyTree) -> float:
+    """A number near 5 that moves as the gradient turns. At zeros, a loss ignores the labels."""
+    flat = np.asarray(ravel_pytree(gradient)[0], np.float64)
+    return 5 + float(flat @ np.cos(np.arange(len(flat)) ** 2) / (np.linalg.norm(flat) or 1))

@@ -68,6 +68,7 @@ def strengths(name: str, strength: float, penalize: PyTree, params: PyTree) -> P
     """The strength of a penalty on each parameter."""
     if not is_traced(strength) and not 0 <= strength < math.inf:
         raise ValueError(f"{name} must be a finite number, 0 or more, not {strength}")
+    strength = strength if is_traced(strength) else float(strength)  # an int would compile again
     try:
         flags = geometry.per_leaf(True if penalize is None else penalize, params)
     except ValueError as error:

@@ -5,6 +5,7 @@ slow part, is skipped if an earlier function was lowered to the very same progra
 """
 
 import collections
+import functools
 import hashlib
 import threading
 from collections.abc import Callable
@@ -13,8 +14,6 @@ from typing import Any
 import jax
 
 _KEPT, _LONGEST_KEPT = 64, 2**24
-# These stand for values that are not in the text.
-_OUTSIDE_THE_TEXT = ("callback", "jax.const")
 
 _recent: collections.OrderedDict[Any, "_Executable"] = collections.OrderedDict()
 _recent_lock = threading.Lock()
@@ -28,23 +27,36 @@ class Program:
     ) -> None:
         # Unless all arguments are kept, the text would not say which of them it reads.
         self._jitted = jax.jit(lambda *x: function(*x), donate_argnums=donate, keep_unused=True)
-        self._precision = precision
-        self._executables: dict[Any, _Executable] = {}
+        self._function, self._precision = function, precision
+        self._executables: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         return self.lowered(*arguments)(*arguments)
 
     def lowered(self, *arguments: Any) -> Callable[..., Any]:
         """Traces now, under the caller's JAX settings. The result may be called in any thread."""
+        config: Any = jax.config
+        if config.jax_disable_jit:
+            return self._function
         leaves, tree = jax.tree.flatten(arguments)
         places = frozenset(leaf.sharding for leaf in leaves if isinstance(leaf, jax.Array))
-        config: Any = jax.config
         signature = tree, places, config.jax_default_device, *map(jax.typeof, leaves)
         if signature not in self._executables:
             precision = config.jax_default_matmul_precision or self._precision
             with jax.default_matmul_precision(precision):
-                self._executables[signature] = _shared(self._jitted.lower(*arguments), signature)
+                lowered = self._jitted.lower(*arguments)
+            text = lowered.as_text()
+            parameters = text[text.index("@main(") :].partition("\n")[0].count("%arg")
+            # Python callbacks, and arrays that the function has closed over, are not in the text.
+            if parameters != len(leaves) or "callback" in text or len(text) > _LONGEST_KEPT:
+                self._executables[signature] = functools.partial(self._call_unshared, precision)
+            else:
+                self._executables[signature] = _shared(lowered, text, signature)
         return self._executables[signature]
+
+    def _call_unshared(self, precision: str | None, *arguments: Any) -> Any:
+        with jax.default_matmul_precision(precision):
+            return self._jitted(*arguments)
 
 
 class _Executable:
@@ -61,10 +73,7 @@ class _Executable:
         return self._compiled(*arguments)
 
 
-def _shared(lowered: Any, signature: tuple) -> _Executable:
-    text = lowered.as_text()
-    if len(text) > _LONGEST_KEPT or any(mark in text for mark in _OUTSIDE_THE_TEXT):
-        return _Executable(lowered)
+def _shared(lowered: Any, text: str, signature: tuple) -> _Executable:
     results = lowered.out_tree, repr(jax.tree.leaves(lowered.out_info))
     key = hashlib.sha256(text.encode()).digest(), signature, results
     with _recent_lock:

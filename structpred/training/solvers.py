@@ -69,7 +69,7 @@ class Solver(abc.ABC):
         self._state = saved.tree("state", self._state)
 
     def trial_step(self, total: Total, batches: list[Batch]) -> float:
-        """The length of a step from here, which shows settings that are not in the state."""
+        """How far some steps from here would go, which shows settings that no state holds."""
         return 0.0
 
 
@@ -180,8 +180,9 @@ class _Epochs(Solver):
         self._rng.bit_generator.state = saved.facts["rng"]
 
     def trial_step(self, total: Total, batches: list[Batch]) -> float:
-        state, key = _own_buffers(self._state), self._problem.key
-        moved = self._step(state, self._params, total, 1.0, batches, key)[0]
+        moved, state, key = self._params, _own_buffers(self._state), self._problem.key
+        for _ in range(3):  # a warm-up starts at rate 0
+            moved, state, _ = self._step(state, moved, total, 1.0, batches, key)
         return float(_distance(moved, self._params))
 
 
