@@ -19,8 +19,8 @@ def atoms(config: Any, fields: int) -> sp.features.Template:
     return sp.features.Template("".join(f"U{macro}:%{macro}\n" for macro in macros) + "Ubias\nB\n")
 
 
-def trial(settings: Any, files: Mapping[str, Path], config: Any, workdir: Path) -> dict[str, Any]:
-    train, dev, test = corpora.splits(files, config["corpus"])
+def trial(settings: Any, splits: Mapping[str, Any], config: Any, workdir: Path) -> dict[str, Any]:
+    train, dev, test = splits[config["corpus"]]
     options = {name: settings[name] for name in ("rounds", "per_round", "l2", "tolerance")}
     features, rounds = atoms(settings, len(train[0].fields)), []
     for number, tagger in enumerate(
@@ -47,8 +47,9 @@ def trial(settings: Any, files: Mapping[str, Path], config: Any, workdir: Path) 
 
 
 def run(config: Any, workdir: sp.Workdir, files: Mapping[str, Path]) -> runner.Rows:
-    grid = {"corpus": config.corpora}
-    report = runner.finished(sp.sweep(functools.partial(trial, config, files), grid, workdir))
+    splits = {corpus: corpora.splits(files, corpus) for corpus in config.corpora}
+    own = functools.partial(trial, config, splits)
+    report = runner.finished(sp.sweep(own, {"corpus": config.corpora}, workdir))
     found = {each.config["corpus"]: each.metrics["rounds"] for each in report.trials}
 
     def draw(axes: Any) -> None:

@@ -1,9 +1,11 @@
 """What every experiment's command does: reads the flags, opens the workdir, prints the table."""
 
+import contextlib
 import hashlib
+import importlib
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,33 +19,65 @@ Rows = Sequence[Mapping[str, Any]]
 Experiment = Callable[[Any, sp.Workdir, Mapping[str, Path]], Rows]
 """From the config, the workdir and the place of each of `config.files`, to the rows of a table."""
 
+_CHOICES = {"models", "methods", "losses", "corpora"}  # the full config lists all that there are
+
 
 def main(name: str, experiment: Experiment) -> None:
     """Runs an experiment as a command."""
-    default = str(Path(__file__).with_name("configs") / f"{name}.py")
+    default, settings = Path(__file__).with_name("configs") / f"{name}.py", _usual(name).items()
+    listed = ", ".join(f"{key}={value}" for key, value in settings if key != "files")
+    about = f"Add :tiny for a quick run on made-up data. --config.NAME changes one of {listed}."
+    with _explaining_config(name):
+        config = config_flags.DEFINE_config_file("config", str(default), about)
     own = {"module_name": sys.argv[0]}  # so that --help lists them
-    config = config_flags.DEFINE_config_file(
-        "config", default, "The settings. Add :tiny for a quick run on made-up data."
-    )
     workdir = flags.DEFINE_string("workdir", f"runs/{name}", "Where the results go.", **own)
     data = flags.DEFINE_string("data", None, "A folder of data sets, to download none.", **own)
     flags.FLAGS.register_key_flag_for_module(sys.argv[0], flags.FLAGS["config"])
 
-    flags.FLAGS.set_default("verbosity", logging.WARNING)
+    def parse(arguments: list[str]) -> list[str]:
+        with _explaining_config(name):
+            return app.parse_flags_with_usage(arguments)
 
     def command(arguments: list[str]) -> None:
         if arguments[1:]:
             raise app.UsageError(f"unexpected argument {arguments[1]!r}")
+        if not flags.FLAGS["verbosity"].present:
+            logging.set_verbosity(logging.WARNING)
         try:
             print(run(name, experiment, config.value, workdir.value, data.value))
         except (OSError, ValueError) as error:
             sys.exit(f"{name}: {error}")
+        except KeyboardInterrupt:
+            sys.exit(f"{name}: interrupted; the same command goes on")
 
-    app.run(command)
+    app.run(command, flags_parser=parse)
+
+
+@contextlib.contextmanager
+def _explaining_config(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, KeyError, OSError, TypeError, ValueError, flags.Error) as error:
+        sys.exit(f"{name}: bad --config, or no such setting: {error} (see --help)")
+
+
+def _usual(name: str) -> Any:
+    return importlib.import_module(f"experiments.configs.{name}").get_config()
+
+
+def _check(config: Any, usual: Any) -> None:
+    if missing := sorted(set(usual) - set(config)):
+        raise ValueError(f"the config lacks {', '.join(missing)}; is it another experiment's?")
+    for key in _CHOICES.intersection(usual):
+        if not config[key] or set(config[key]) - set(usual[key]):
+            raise ValueError(f"{key} must be some of {usual[key]}, not {config[key]}")
 
 
 def run(name: str, experiment: Experiment, config: Any, path: Any, data: str | None = None) -> str:
     """The table, which also goes to results.md, and its rows to metrics.jsonl."""
+    _check(config, _usual(name))
+    if config.made_up and data:
+        raise ValueError("this config makes up its data; add --config.made_up=False to read --data")
     with tempfile.TemporaryDirectory() as scratch:
         if config.made_up:
             data = made_up.write(Path(scratch))

@@ -25,7 +25,7 @@ __all__ = [
 ]
 
 Names = Sequence[Any] | None
-_MOST_TICKS, _MOST_CELLS_WITH_TEXT, _MOST_LINES = 60, 400, 10
+_TICKS_PER_INCH, _MOST_CELLS_WITH_TEXT, _MOST_LINES = 5, 400, 10
 _FAINTEST = 0.02  # probability
 
 
@@ -58,12 +58,15 @@ def marginals(
       gold: labels to ring, by name if `labels` has them, else by number.
     """
     table = _one(probabilities, (2,), "marginals [T, L]")[: None if tokens is None else len(tokens)]
-    count, size = table.shape
+    count, size = _probabilities(table).shape
     ax = _axes(ax, (np.clip(2 + 0.42 * count, 4, 16), np.clip(1.4 + 0.26 * size, 2.2, 12)))
     _heat(ax, table.T, labels, tokens, "probability", cmap="Blues", vmin=0, vmax=1, aspect="auto")
     numbers = {label: n for n, label in enumerate(range(size) if labels is None else labels)}
     for position, label in enumerate(() if gold is None else np.asarray(gold, object).tolist()):
-        if (row := numbers.get(label, label)) in range(size) and position < count:
+        row = numbers.get(label, label)
+        if isinstance(row, str) or (row is not None and row >= size):
+            raise ValueError(f"the gold label {label!r} is not one of the labels")
+        if row in range(size) and position < count:
             ax.plot(position, row, "o", markerfacecolor="none", color="tab:orange", mew=1.5)
     return ax
 
@@ -87,15 +90,17 @@ def chart(probabilities: Any, words: Names = None, labels: Names = None, ax: Any
       probabilities: [T, T] or [T, T, L], by first and last word; or a SpanTree or a Grammar.
     """
     table = _one(probabilities, (2, 3), "marginals [T, T] or [T, T, L]")
-    count = len(table) if words is None else len(words)
-    table = np.atleast_3d(table)[:count, :count]
+    count = _length(words, len(table))
+    table = _probabilities(np.atleast_3d(table)[:count, :count])
+    _require_names(labels, table.shape[-1])
     ax = _axes(ax, (np.clip(2 + 0.6 * count, 4, 16), np.clip(1.4 + 0.3 * count, 2.4, 9)))
     first, last = np.indices((count + 1, count + 1)) - 0.5
     shown = np.where(np.triu(np.ones((count, count))), table.sum(-1), np.nan)
     cells = ax.pcolormesh((first + last) / 2, last - first, shown, cmap="Blues", vmin=0, vmax=1)
     cells.set(edgecolor="white", linewidth=0.5)
-    for i, j in np.argwhere(shown >= 0.5) if labels is not None else ():
-        _text(ax, (i + j) / 2, j - i, list(labels or ())[table[i, j].argmax()], "white")
+    if labels is not None:
+        for i, j in np.argwhere(shown >= 0.5):
+            _text(ax, (i + j) / 2, j - i, labels[table[i, j].argmax()], "white")
     _ticks(ax.xaxis, words, count, rotate=True)
     ax.set(yticks=[], ylim=(-1, count))
     ax.spines[:].set_visible(False)
@@ -113,10 +118,16 @@ def arcs(tree: Any, words: Names = None, relations: Names = None, ax: Any = None
     from matplotlib.patches import Arc
 
     table = _one(tree, (1, 2, 3), "heads [T] or marginals [T + 1, T + 1]")
+    count = _length(words, len(table) - (table.ndim > 1))
+    _require_names(relations, count)
     if table.ndim == 1:
-        table = 1.0 * (np.arange(len(table) + 1)[:, None] == np.append(-1, table))
-    count = len(table) - 1 if words is None else len(words)
-    table = np.atleast_3d(table).sum(-1)[: count + 1, : count + 1]
+        heads = np.append(-1, table[:count])
+        if (heads > count).any() or (heads == np.arange(count + 1)).any():
+            raise ValueError(f"heads count words from 1, with 0 for the root, unlike {table}")
+        table = 1.0 * (np.arange(count + 1)[:, None] == heads)
+    if table.shape[0] != table.shape[1]:
+        raise ValueError(f"expected marginals [T + 1, T + 1] of one example, not {table.shape}")
+    table = _probabilities(np.atleast_3d(table).sum(-1)[: count + 1, : count + 1])
     ax, top = _axes(ax, (np.clip(1 + 0.8 * count, 4, 16), 3)), 1.0
     for head, word in np.argwhere(table > _FAINTEST):
         start, share = head + 0.12 * np.sign(word - head), min(table[head, word], 1)
@@ -147,10 +158,16 @@ def grid(values: Any, labels: Names = None, ax: Any = None) -> Any:
         ax.figure.colorbar(ax.imshow(table, cmap="Blues"), ax=ax)
     else:
         best = table.argmax(-1) if table.ndim == 3 else table.astype(int)
-        sure = table.max(-1) if table.ndim == 3 else best >= 0
+        sure = _probabilities(table).max(-1) if table.ndim == 3 else best >= 0
         count = max(best.max() + 1, len(() if labels is None else labels), *table.shape[2:])
-        palette = matplotlib.colormaps["tab10" if count <= 10 else "tab20"]
-        ax.imshow(palette(best % palette.N, alpha=np.clip(sure, 0, 1).astype(float)))
+        _require_names(labels, count)
+        palette = matplotlib.colormaps["tab10" if count <= 10 else "turbo"]
+        palette = palette if count <= 10 else palette.resampled(count)
+        ax.imshow(palette(best, alpha=np.clip(sure, 0, 1).astype(float)))
+        if best.size > _MOST_CELLS_WITH_TEXT and count > 2:
+            marks = [ax.plot([], [], "s", color=palette(n))[0] for n in range(count)]
+            beside = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "ncols": -(-count // 14)}
+            _legend(ax, marks, list(range(count) if labels is None else labels), **beside)
         for row, column in np.argwhere(sure) if best.size <= _MOST_CELLS_WITH_TEXT else ():
             label = best[row, column]
             _text(ax, column, row, label if labels is None else labels[label], "black")
@@ -263,6 +280,24 @@ def _one(values: Any, ranks: tuple[int, ...], wanted: str) -> np.ndarray:
     return array if array.dtype.kind in "biu" else array.astype(float)
 
 
+def _probabilities(table: np.ndarray) -> np.ndarray:
+    if not ((table > -1e-3) & (table < 1 + 1e-3)).all():
+        raise ValueError(f"expected probabilities, not numbers from {table.min()} to {table.max()}")
+    return table
+
+
+def _require_names(names: Names, count: int) -> None:
+    if names is not None and len(names) != count:
+        raise ValueError(f"there are {len(names)} names for {count} places")
+
+
+def _length(names: Names, available: int) -> int:
+    """What lies beyond the names is padding."""
+    count = available if names is None else min(len(names), available)
+    _require_names(names, count)
+    return count
+
+
 def _axes(ax: Any, size: tuple[Any, Any]) -> Any:
     if ax is not None:
         return ax
@@ -278,9 +313,10 @@ def _heat(ax: Any, table: np.ndarray, rows: Names, columns: Names, unit: str, **
 
 
 def _ticks(axis: Any, names: Names, count: int, rotate: bool = False) -> None:
-    if names is not None and len(names) != count:
-        raise ValueError(f"there are {len(names)} names for {count} places")
-    places = range(0, count, -(-count // _MOST_TICKS))
+    _require_names(names, count)
+    box = axis.axes.bbox
+    inches = (box.width if axis.axis_name == "x" else box.height) / axis.figure.dpi
+    places = range(0, count, -(-count // max(12, int(inches * _TICKS_PER_INCH))))
     texts = [printable(n if names is None else names[n])[:60] for n in places]
     is_turned = rotate and max(map(len, texts)) > 2
     turned = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if is_turned else {}
@@ -292,8 +328,8 @@ def _text(ax: Any, x: float, y: float, text: Any, colour: str) -> Any:
     return ax.text(x, y, printable(text), **look)
 
 
-def _legend(ax: Any, lines: list[Any], names: list[Any]) -> None:
+def _legend(ax: Any, lines: list[Any], names: list[Any], **place: Any) -> None:
     # Set afterwards, since matplotlib drops a name that starts with an underscore.
-    texts = ax.legend(lines, ["name"] * len(lines), fontsize=9).get_texts()
+    texts = ax.legend(lines, ["name"] * len(lines), fontsize=9, **place).get_texts()
     for text, name in zip(texts, names, strict=True):
         text.set(text=printable(name), parse_math=False)

@@ -194,10 +194,11 @@ def test_order_2(run):
 
 def test_sweep(run, capsys):
     def sweep(further, status=0):
-        line = "sweep --train=train --dev=train --test=train --template=t --workdir=w --l2=0.1,1e3"
+        line = "sweep --train=train --dev=train --test=test --template=t --workdir=w --l2=0.1,1e3"
         assert main(f"{line} {further}".split()) == status
         return capsys.readouterr()
 
+    Path("test").write_text(TRAIN.split("\n\n")[0])
     Path("t").write_text("Uword:%x[0,0]\nUtag[0,1]:%x[0,1]\nB\n")
     grid = "--objective=crf,hmm --group=all=Uword,Utag[0,1],transitions --without=Uword"
     assert "pending" in sweep(f"{grid} --shard=0/2").out
@@ -213,5 +214,5 @@ def test_sweep(run, capsys):
     assert json.loads(run(f"evaluate --model={model} --input=train --json"))["f1"] == 1
     Path("train").write_text(TRAIN + "\na DT B-NP\n")
     assert "made by another config" in sweep(grid, 1).err
-    for wrong in "--l1=1,x", "--objective=crf,svm", "--shard=2/2", "--group=a", "--devices=0":
+    for wrong in "--l1=1,x", "--objective=crf,svm", "--l2=3", "--shard=2/2", "--group=a":
         assert "--help" in sweep(wrong, 2).err

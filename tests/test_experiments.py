@@ -50,6 +50,15 @@ def test_tiny_config(name, tmp_path):
     assert list(tmp_path.rglob("model")) and list(tmp_path.rglob("*.png"))
 
 
+def test_a_mistyped_choice_is_refused_before_the_workdir_is_made(tmp_path):
+    config = importlib.import_module("experiments.configs.ocr").get_config("tiny")
+    config.models = ("linear-chain",)
+    for name, message in ("ocr", "models must be some of"), ("label_bias", "another experiment's"):
+        with pytest.raises(ValueError, match=message):
+            runner.run(name, None, config, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
 def test_label_bias_is_killed_and_resumed(tmp_path):
     command = [sys.executable, "-m", "experiments.label_bias", f"--workdir={tmp_path}"]
     command += ["--config=experiments/configs/label_bias.py:tiny", "--config.test=2000"]

@@ -85,6 +85,18 @@ LABELS = ["head", "head", *["question", "answer", "answer"] * 2]
 LABELLED = "".join(f"<{x}>{line}\n" for x, line in zip(LABELS, TEXT.split("\n"), strict=False))
 
 
+def test_a_blank_line_separates_documents_only_if_that_is_clear(tmp_path):
+    def lengths(text, **options):
+        (tmp_path / "f").write_text(text)
+        return sp.io.read_corpus(tmp_path / "f", "lines", **options).columns.lengths.tolist()
+
+    assert lengths("\n<h>a\n<b>\n \n\n<h>c\n-DOCSTART-\n\n<b>d\n\n") == [2, 1, 1]
+    for text in "<h>a\n<b>b\n\n<b>c", "<h>a\n<h>b\n\n<h>c":
+        with pytest.raises(ValueError, match="f:3: the blank line has no label"):
+            lengths(text)
+    assert lengths("<h>a\n<new>b\n<new>c\n\n<h>d\n<new>", labels=["h"]) == [3, 2]
+
+
 def test_the_command(tmp_path, monkeypatch, capsys):
     def run(line, status=0):
         assert main(line.split()) == status

@@ -36,15 +36,30 @@ def test_marginals_and_transitions(drawn):
     assert [line.get_xydata().tolist() for line in ax.lines] == [[[0, 1]], [[2, 0]]]
     ax = drawn(sp.plot.transitions, [[1, -np.inf], [-3, 0]], ODD[:2])
     assert ax.images[0].get_clim() == (-3, 3)
-    for wrong, message in ((table[None],), "of one example"), ((table, None, ODD), "3 names for 2"):
-        with pytest.raises(ValueError, match=message):
-            drawn(sp.plot.marginals, *wrong)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "message"),
+    [
+        ("marginals", [np.ones((1, 2, 2))], "of one example"),
+        ("marginals", [np.eye(2), None, ODD], "3 names for 2"),
+        ("marginals", [-np.eye(2)], "probabilities"),
+        ("marginals", [np.eye(2), None, None, ["A", "B"]], "gold label 'A'"),
+        ("arcs", [[1, -1, 1]], "from 1"),
+        ("arcs", [[[0, 1, 1], [0, 1, 1]]], "of one example"),
+        ("arcs", [[0, 1], ODD], "3 names for 2"),
+        ("grid", [[[3]], ODD], "3 names for 4"),
+    ],
+)
+def test_bad_pictures(function, arguments, message, drawn):
+    with pytest.raises(ValueError, match=message):
+        drawn(getattr(sp.plot, function), *arguments)
 
 
 def test_trees_and_grids(drawn):
     spans = np.zeros((3, 3, 2))
     spans[1, 2, 1] = 0.9
-    (text,) = drawn(sp.plot.chart, spans, ODD, ["NP", "VP"]).texts
+    (text,) = drawn(sp.plot.chart, spans, ODD, np.array(["NP", "VP"])).texts
     assert (text.get_text(), text.get_position()) == ("VP", (1.5, 1))
     ax = drawn(sp.plot.arcs, [2, 0, 2], ODD, ODD)
     assert sorted(round(2 * arc.center[0]) for arc in ax.patches) == [2, 3, 5]

@@ -60,7 +60,7 @@ def test_reruns_skip_finished_trials_and_retry_failed_ones(tmp_path, capsys):
         ran.append(config["x"])
         assert workdir.is_dir()
         if config["x"] in broken:
-            raise RuntimeError("no luck\nsecond line")
+            raise RuntimeError('no luck\n  File "x.py"')
         return {"dev_loss": np.float32(abs(config["x"] - 2.1)), "test_loss": config["x"]}
 
     report = sweep(trial, {"x": [1, 2, 3]}, tmp_path)
@@ -131,6 +131,28 @@ def test_a_name_does_not_hide_a_change(tmp_path):
         sweep(trial, {"x": 1}, workdir, config=2)
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (lambda config: {"a": 1}, lambda config: {"a": 2}),
+        [functools.partial(lambda config, data: {}, data=[x]) for x in (1, 2)],
+    ],
+)
+def test_nameless_trials_are_told_apart(first, second, tmp_path):
+    for _ in range(2):
+        sweep(first, {"x": 1}, tmp_path)
+    with pytest.raises(ValueError, match="made by another config"):
+        sweep(second, {"x": 1}, tmp_path)
+
+
+@pytest.mark.parametrize(("select", "best"), [("loss", 1), ("+loss", 2), ("f", 2), ("-f", 1)])
+def test_the_direction_of_a_metric(select, best):
+    report = sweep(
+        lambda c: {"loss": c["x"], "f": np.array([c["x"]])}, {"x": [1, 2]}, select=select
+    )
+    assert report.best.config == {"x": best}
+
+
 def test_the_bootstrap_matches_scipy():
     rng = np.random.default_rng(0)
     tokens = rng.integers(1, 30, 300)
@@ -150,7 +172,7 @@ def test_the_bootstrap_matches_scipy():
 def test_nan_is_never_selected_and_text_stays_text():
     report = sweep(lambda c: {"dev_f1": np.nan if c["x"] == "=1+1" else 0.1}, {"x": ["=1+1", "b"]})
     assert report.best.config == {"x": "b"} and "\n'=1+1," in report.csv()
-    with pytest.raises(ValueError, match="only dev_f1"):
+    with pytest.raises(ValueError, match="trials give: dev_f1"):
         Report(report.trials, "dev_f2")
 
 

@@ -157,7 +157,7 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
     "select": (
         _text,
         None,
-        "The column to maximise. By default dev_f1, dev_las or dev_accuracy.",
+        "The column to select by. By default dev_f1, dev_las or dev_accuracy.",
     ),
     "shard": (_text, None, "I/N, from 0: run that share of the trials, as one job of an array."),
     "name": (_text, None, "A data set, or NAME/FILE: download it if need be, and print its path."),
@@ -248,6 +248,8 @@ def parse(command: str, arguments: list[str]) -> flags.FlagValues:
             name in COMMANDS[command].required and not values[name].value
         ):
             raise UsageError(f"--{name} needs a value")
+        if isinstance(values[name].parser, _ListOf) and values[name].present > 1:
+            raise UsageError(f"give --{name} once, with commas between its values")
         tasks = _ONLY_FOR.get(name) if "task" in values and values[name].present else None
         if tasks and values.task not in tasks:
             raise UsageError(f"--{name} is only for --task={' or '.join(tasks)}")

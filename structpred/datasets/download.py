@@ -21,12 +21,12 @@ def path(name: str, folder: files.PathLike | None = None) -> Path:
         are verified at each use.
     """
     folder = folder or os.environ.get("STRUCTPRED_DATA")
-    if folder:
+    title, _, file = name.partition("/")
+    if folder and (title in DATASETS or Path(folder, title).expanduser().exists()):
         found = Path(folder, name).expanduser()
         if not found.exists():
             raise FileNotFoundError(errno.ENOENT, "the local data folder lacks it", str(found))
         return found
-    title, _, file = name.partition("/")
     if title not in DATASETS:
         raise ValueError(f"there is no data set {title!r}, only {', '.join(DATASETS)}")
     dataset = DATASETS[title]

@@ -9,13 +9,13 @@ import numpy as np
 from structpred.features.template import Columns
 from structpred.io import files
 from structpred.io import lines as line_files
+from structpred.io.lines import DOCUMENT_MARKER
 
 FORMATS = ("columns", "conllu", "lines")
 CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 
 # Only these separate fields. `str.split` would also break a token at U+00A0 or U+2028.
 _BLANK = " \t"
-_DOCUMENT_MARKER = "-DOCSTART-"
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")
 
 
@@ -91,7 +91,7 @@ def _append(line: str, field: str, separator: str) -> str:
 
 
 def _is_marker(line: str) -> bool:
-    return _DOCUMENT_MARKER in line and _split_at_blanks(line)[0] == _DOCUMENT_MARKER
+    return DOCUMENT_MARKER in line and _split_at_blanks(line)[0] == DOCUMENT_MARKER
 
 
 def format_of(path: files.PathLike) -> str | None:
@@ -116,7 +116,7 @@ def read_corpus(
       encoding: of the text.
       widths: for columns, the numbers of fields to accept; by default any.
       tabs_only: for columns, never take a space for a separator.
-      labels: for lines, also accept plain text: a file whose lines mostly start with none of these.
+      labels: for lines, also accept plain text: a file that is not labelled with these.
 
     Raises:
       ValueError: naming the file, the line and the cause.

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 LABEL = re.compile(r"<([^\s<>]+)>")
+DOCUMENT_MARKER = "-DOCSTART-"
 
 
 def parse(
@@ -11,24 +12,31 @@ def parse(
 ) -> tuple[list[int], list[tuple[str, ...]]]:
     """The index of each line that is a token, and its text and label.
 
-    Among labelled lines a blank one, which has no label, is no token but ends a document. Given
-    `known_labels`, a file in which most lines start with none of them is plain text.
+    Given `known_labels`, the file may be plain text, in which every line is a token.
     """
-    marks = {n: LABEL.match(line) for n, line in enumerate(lines) if line.strip()}
+    numbers = [n for n, line in enumerate(lines) if line.strip() not in ("", DOCUMENT_MARKER)]
+    marks = [LABEL.match(lines[n]) for n in numbers]
     if known_labels is not None:
-        known = sum(bool(mark and mark[1] in known_labels) for mark in marks.values())
-        if 2 * known <= len(marks):
+        known = sum(bool(mark and mark[1] in known_labels) for mark in marks)
+        if 2 * known <= len(marks) and not (known and all(marks)):
             text = lines if lines[-1] else lines[:-1]
             return list(range(len(text))), [(line,) for line in text]
-    rows = []
-    for index, mark in marks.items():
+    rows: list[tuple[str, ...]] = []
+    for before, index, mark in zip([0, *numbers], numbers, marks, strict=False):
         if not mark:
             raise ValueError(
                 f"{name}:{index + 1}: the line does not start with a label, such as <answer>: "
                 f"{lines[index][:60]!r}"
             )
+        gap = [line.strip() for line in lines[before + 1 : index]] if rows else []
+        # A blank line may have been left unlabelled, unless the labels start over after it.
+        if gap and not any(gap) and not rows[-1][1] != mark[1] == rows[0][1]:
+            raise ValueError(
+                f"{name}:{before + 2}: the blank line has no label; give it one, or write "
+                f"{DOCUMENT_MARKER} there if a new document starts"
+            )
         rows.append((lines[index][mark.end() :], mark[1]))
-    return list(marks), rows  # type: ignore[return-value]
+    return numbers, rows
 
 
 def labelled(

@@ -92,7 +92,8 @@ def stored_metrics(metrics: Any) -> dict[str, Any]:
             return {name: getattr(value, name).tolist() for name in ("numerators", "denominators")}
         if isinstance(value, PerExample):
             return None
-        data = plain(value)
+        is_one = isinstance(value, np.ndarray | jax.Array) and value.size == 1
+        data = plain(value.item() if is_one else value)
         return None if data in ("nan", "inf", "-inf") and not isinstance(value, str) else data
 
     return {str(name): stored(value) for name, value in metrics.items()}

@@ -16,7 +16,8 @@ from structpred.sweeps.plain import canonical, json_line
 
 _REPEATS = ("seed", "fold")
 _FEWEST_RESAMPLED = 10  # with fewer, an interval would look far surer than it is
-_USUAL = ("dev_f1", "dev_las", "dev_uas", "dev_accuracy", "dev_score", "-dev_loss", "-dev_error")
+_USUAL = ("dev_f1", "dev_las", "dev_uas", "dev_accuracy", "dev_score", "dev_loss", "dev_error")
+_BETTER_LOW = ("loss", "error", "objective")
 
 
 class Trial(NamedTuple):
@@ -24,16 +25,14 @@ class Trial(NamedTuple):
 
     config: dict[str, Any]
     metrics: dict[str, Any] | None
-    error: str | None  # the traceback
+    error: str | None  # its cause, and then the traceback
     seconds: float | None
     folder: Path | None
 
     @property
     def cause(self) -> str | None:
         """The error without its traceback."""
-        if self.error is None:
-            return None
-        return re.findall(r"^(?!\s|Traceback).+", self.error.rpartition("\n  File ")[2], re.M)[1]
+        return self.error and self.error.partition("\n")[0]
 
 
 class Setting(NamedTuple):
@@ -87,15 +86,16 @@ class Report:
             groups.setdefault(canonical(_without_repeats(trial.config)), []).append(trial)
         self.settings = list(map(_pooled, groups.values()))
         self._names = list({name: 0 for each in self.settings for name in each.metrics})
-        select = select or next((x for x in _USUAL if x.lstrip("-") in self._names), None)
-        self.metric = select and select.removeprefix("-")
-        if self._names and self.metric not in (None, *self._names):
-            raise ValueError(
-                f"no trial has the metric {self.metric}, only {', '.join(self._names)}"
-            )
-        sign, metric = -1 if select and select.startswith("-") else 1, self.metric or ""
-        scored = [each for each in self.settings if _is_number(each.metrics.get(metric))]
-        self.best = max(scored, key=lambda each: sign * each.metrics[metric], default=None)
+        select = select or next((name for name in _USUAL if name in self._names), "")
+        self.metric = metric = select.lstrip("+-") or None
+        self._is_low = select.startswith("-") or (select == metric and select.endswith(_BETTER_LOW))
+        found = {k: x for each in self.settings for k, x in each.metrics.items()}
+        numeric = [name for name, value in found.items() if value is None or _is_number(value)]
+        if metric and found and metric not in numeric:
+            raise ValueError(f"{metric} is not a number that the trials give: {', '.join(numeric)}")
+        scored = [each for each in self.settings if _is_number(each.metrics.get(metric or ""))]
+        choose = min if self._is_low else max
+        self.best = choose(scored, key=lambda each: each.metrics[metric or ""], default=None)
         self._differences: dict[tuple, Difference] = {}
 
     @property
@@ -152,9 +152,14 @@ class Report:
         lines = [table(header, rows, align.ljust(len(header), ">")), ""]
         if self.best:
             among = ", among those finished" if unfinished else ""
-            lines.append(f"* is selected by {self.metric}{among}.")
+            end = "lowest" if self._is_low else "highest"
+            lines.append(f"* is selected, for the {end} {self.metric}{among}.")
+        elif len(unfinished) == len(self.settings):
+            lines.append("Nothing is selected, since no setting has finished.")
         else:
-            lines.append("Nothing is selected, for lack of a dev score.")
+            lines.append(
+                f"Nothing is selected: no setting has {self.metric or 'a usual dev score'}."
+            )
         if compared:
             lines.append("An interval is for the difference from *, by a paired bootstrap.")
         lines += [f"failed: {describe(x.config)}: {printable(x.cause)}" for x in self.failed]

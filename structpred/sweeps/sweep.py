@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from structpred.io import files
 from structpred.sweeps import grid as grids
-from structpred.sweeps.plain import loaded_metrics, plain, stored_metrics
+from structpred.sweeps.plain import canonical, checksum, loaded_metrics, plain, stored_metrics
 from structpred.sweeps.report import Report, Trial, check_selection, describe
 from structpred.sweeps.workdir import Workdir, read_json, write_json
 from structpred.training import devices as device_lists
@@ -48,8 +49,9 @@ def sweep(
         also if the grid has grown, and tries the failed ones again.
       config: whatever else the results depend on. A workdir of another config, or of a trial with
         another name, is refused.
-      select: the metric to maximise, or with `-` before it to minimise. By default the first of
-        dev_f1, dev_las, dev_uas, dev_accuracy, dev_score, -dev_loss and -dev_error that there is.
+      select: the metric to maximise; or to minimise, if it ends in loss, error or objective. A
+        `+` or `-` before it says which. By default the first of dev_f1, dev_las, dev_uas,
+        dev_accuracy, dev_score, dev_loss and dev_error that there is.
       shard: `i/n`, from 0: run only that share of the trials. The shards share the workdir.
       devices: run a trial on each of these at once, in threads: a list, a number or "all".
       progress: write a line to stderr for each trial.
@@ -62,14 +64,15 @@ def sweep(
     check_selection(select)
     chosen = device_lists.Devices(devices).local
     ordered = getattr(trial, "arranged", list)(points)
-    folder = None
+    by_config = {canonical(point.config): point for point in ordered}
+    points, folder = [by_config[canonical(point.config)] for point in points], None
     if workdir is not None:
         identity, folder = plain({"trial": _identity(trial), "config": config}), Path(workdir)
         if isinstance(workdir, Workdir):
             workdir.pin("sweep.json", identity)
         else:
             Workdir(workdir, identity)
-    runner = _Runner(trial, folder, progress)
+    runner = _Runner(trial, folder, select, progress)
     own = grids.share(ordered, index, count)
     waiting = [point for point in own if runner.outcome(point).metrics is None]
     if progress and len(waiting) < len(own):
@@ -86,9 +89,13 @@ def _identity(trial: Any) -> Any:
         return trial.identity
     if isinstance(trial, functools.partial):
         bound = dict(enumerate(trial.args)) | trial.keywords
-        simple = {k: x for k, x in bound.items() if isinstance(x, int | float | str)}
-        return {"function": _identity(trial.func), **plain(simple)}
-    return getattr(trial, "__name__", type(trial).__name__)
+        shown = {k: x if np.isscalar(x) else checksum(x) for k, x in bound.items()}
+        return {"function": _identity(trial.func), **shown}
+    name = getattr(trial, "__name__", type(trial).__name__)
+    if name == "<lambda>":  # it has no name, so its code must do
+        code = trial.__code__
+        return f"lambda {checksum([code.co_code.hex(), code.co_names, code.co_consts])}"
+    return name
 
 
 def _say(message: str) -> None:
@@ -98,7 +105,10 @@ def _say(message: str) -> None:
 class _Runner:
     """Runs trials, and stores and recalls how they ended."""
 
-    def __init__(self, trial: Any, workdir: Path | None, progress: bool) -> None:
+    def __init__(
+        self, trial: Any, workdir: Path | None, select: str | None, progress: bool
+    ) -> None:
+        self._select = select
         self._trial, self._workdir, self._progress = trial, workdir, progress
         self._takes_folder = "workdir" in inspect.signature(trial).parameters
         self._ended: dict[str, Trial] = {}
@@ -150,8 +160,9 @@ class _Runner:
         further = {"workdir": folder} if self._takes_folder else {}
         try:
             stored, error = stored_metrics(self._trial(dict(point.values), **further)), None
-        except Exception:
-            stored, error = None, traceback.format_exc()
+        except Exception as fault:
+            cause = f"{type(fault).__name__}: {fault}".splitlines()[0]
+            stored, error = None, f"{cause}\n\n{traceback.format_exc()}"
         seconds = round(time.perf_counter() - started, 2)
         metrics = None if stored is None else loaded_metrics(stored)
         self._ended[point.name] = ended = Trial(point.config, metrics, error, seconds, folder)
@@ -165,6 +176,7 @@ class _Runner:
         if self._progress or error:
             how = f"failed: {ended.cause}" if error else f"{seconds:.1f} s"
             _say(f"{title}, {describe(point.config)}: {how}")
+        Report([ended], self._select)  # refuses a mistyped metric now, and not after the last trial
 
 
 def _next(waiting: collections.deque) -> Any:

@@ -27,8 +27,13 @@ class TaskData:
         self._splits = {name: _as_split(name, x) for name, x in given.items() if x is not None}
         self._extracted: dict[Any, Extracted] = {}
         count = len(self._splits["train"][0])
-        if folds is not None and ("dev" in self._splits or not 2 <= folds <= count):
-            raise ValueError(f"folds take the place of a dev set, and there can be 2 to {count:,}")
+        if folds is not None and "dev" in self._splits:
+            raise ValueError("folds take the place of a dev set; give one or the other")
+        if folds is not None and not 2 <= folds <= count:
+            raise ValueError(f"{count:,} training sequences cannot be cut into {folds} folds")
+        held_out = [self._splits[name] for name in ("dev", "test") if name in self._splits]
+        if len({checksum(split, is_data=True) for split in held_out}) < len(held_out):
+            raise ValueError("dev and test are the same data, so the test score would be too good")
 
     def checksums(self) -> dict[str, str]:
         """Of each split."""

@@ -70,7 +70,7 @@ class TaskTrial:
             for name, value in self._options.items()
             if name not in ("progress", "devices")
         }
-        described = {"task": self._task.__name__, "folds": self._folds, "groups": self._groups}
+        described = {"task": self._task.__name__, "folds": self._folds}
         return described | self._data.checksums() | options
 
     def arranged(self, points: Sequence[Point]) -> list[Point]:
@@ -88,7 +88,12 @@ class TaskTrial:
             penalties = (-x if isinstance(x, int | float) else 0 for x in _penalties(own))
             return canonical(shared), objectives.family(objective), objective, *penalties
 
-        return sorted(points, key=order)
+        def named(point: Point) -> Point:
+            """A group that is defined anew makes new trials."""
+            patterns = self._patterns((self._options | point.values).get("without"))
+            return point._replace(name=point.name + checksum(patterns)[: 6 * bool(patterns)])
+
+        return sorted(map(named, points), key=order)
 
     def _check_names(self, names: Any) -> None:
         parameters = inspect.signature(self._task.train).parameters
