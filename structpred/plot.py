@@ -240,6 +240,8 @@ def sweep(report: Any, metric: str | None = None, x: str | None = None, ax: Any 
                 ax.plot(*([spot, spot], ends)[::turn], color=colour, alpha=0.5)
             if setting is report.best:
                 ax.plot(*(spot, score)[::turn], "*", color="black", markersize=13)
+    if along is None and len(ax.figure.axes) == 1:  # room to name every row
+        ax.figure.set_figheight(max(ax.figure.get_figheight(), min(1 + 0.3 * len(steps), 60)))
     _ticks(ax.yaxis if along is None else ax.xaxis, steps, len(steps))
     ax.set_xlabel(along or metric, parse_math=False)
     ax.set_ylabel(metric if along else "", parse_math=False)

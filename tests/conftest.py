@@ -12,7 +12,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # The suite's time goes on compiling tiny programs, which LLVM need not make fast.
 # The older code generator, while JAX has it, saves another quarter.
 _OLDER = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLDER)
+_QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+os.environ.setdefault("XLA_FLAGS", _QUICK + _OLDER)
 # Tracing makes many objects that live on, and each collection walks them again.
 gc.set_threshold(50_000, 20, 100)
 
