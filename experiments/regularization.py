@@ -15,11 +15,11 @@ def run(config: Any, workdir: sp.Workdir, files: Mapping[str, Path]) -> runner.R
         features=corpora.template(files["template"]),
         tolerance=config.tolerance,
     )
-    grid = [{"l1": config.l1, "l2": 0}, {"l1": 0, "l2": config.l2}]
+    grid = [{"l1": config.l1, "l2": 0}, {"l1": 0, "l2": (*config.l2, 0)}]
     report = runner.finished(sp.sweep(trial, grid, workdir))
     rows = [
         {
-            "penalty": "L1" if setting.config["l1"] else "L2",
+            "penalty": next((k.upper() for k, x in setting.config.items() if x), "none"),
             "strength": setting.config["l1"] or setting.config["l2"],
             "non-zero weights": setting.metrics["nonzero_weights"],
             "dev F1": runner.Share(setting.metrics["dev_f1"]),
@@ -39,6 +39,7 @@ def run(config: Any, workdir: sp.Workdir, files: Mapping[str, Path]) -> runner.R
             for penalty in "L1", "L2":
                 path = [(row[x], 100 * row["test F1"]) for row in rows if row["penalty"] == penalty]
                 ax.semilogx(*zip(*path, strict=True), "o-", label=penalty)
+            ax.axhline(100 * rows[-1]["test F1"], color="grey", linestyle=":", label="no penalty")
             ax.set(xlabel=x, ylabel="test F1")
         axes[0].legend()
 
