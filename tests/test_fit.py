@@ -298,6 +298,17 @@ def test_bad_arguments(options, message):
         regress(**{"params": W0, "data": (X, Y)} | options)
 
 
+def test_noise_in_the_values_does_not_stop_the_search():
+    curvature = np.geomspace(1, 300, 40, dtype=np.float32)
+
+    def loss(w, y):
+        bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(w), jnp.uint32)
+        return 100 + (curvature * (w - 1) ** 2).sum() + (bits * 7919).sum() % 101 * 1e-3
+
+    result = sp.fit(lambda w, _: w, np.zeros(40), sp.Batch(None, None), loss=loss)
+    assert result.converged and np.abs(result.params - 1).max() < 0.02
+
+
 def test_stopping_at_a_jump_is_not_convergence():
     def loss(w, y):
         return ((w - y) ** 2 * np.array([1, 3], np.float32)).sum(-1) + 50 * (w[0] > 1)

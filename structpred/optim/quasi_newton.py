@@ -18,6 +18,7 @@ from structpred.optim.l1 import L1State, PyTree
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_REJECTIONS = 30
 _ROUNDING_ULPS = 16
+_MOST_NOISE = 3e-3  # of the objective; more than that is a jump
 
 
 class QuasiNewtonState(NamedTuple):
@@ -29,6 +30,8 @@ class QuasiNewtonState(NamedTuple):
       accepted: whether the point given to the latest update became `params`.
       optimal: no step can lower the objective at this precision; updates now stay at `params`.
       failed: no step along the direction went down, though the gradient says that one should.
+      noise: how far the values have been seen to stray from a smooth function.
+      change: in the objective by the latest step, from the gradients if the values cannot show it.
     """
 
     params: PyTree
@@ -44,6 +47,8 @@ class QuasiNewtonState(NamedTuple):
     curvature: curvature.Curvature
     l1: L1State | None
     sizes: PyTree | None
+    noise: Array
+    change: Array
 
 
 def lbfgs(*, memory: int = 10, sizes: PyTree = None) -> optax.GradientTransformationExtraArgs:
@@ -100,6 +105,8 @@ def _quasi_newton(
             curvature=curvature.empty(memory, params, dtype),
             l1=None if l1 is None else L1State(geometry.per_leaf(l1, params)),
             sizes=None if sizes is None else geometry.per_leaf(sizes, params),
+            noise=jnp.zeros((), dtype),
+            change=jnp.zeros((), dtype),
         )
 
     def update(
@@ -176,12 +183,19 @@ def _judge(state: QuasiNewtonState, value: Array, linear: Array, curve: Array) -
     rounding = precision * jnp.abs(state.value)
     # Gradients still show a decrease that rounding hides in the values (Hager and Zhang, 2005).
     is_hidden = (jnp.abs(rise) <= rounding) & (state.promise <= _ROUNDING_ULPS * rounding)
-    measured = jnp.where(is_hidden, linear + curve / 2, rise)
-    decreases = (linear < 0) & (measured <= _SUFFICIENT_DECREASE * linear)
+    mismatch = jnp.abs(rise - linear - curve / 2)
+    measured = jnp.where(is_hidden | (mismatch <= state.noise), linear + curve / 2, rise)
+    # A weight that every example uses is rounded the same way in all, so that error adds up. It
+    # shows when a shortened step moves the value far more than the gradients can account for.
+    is_unexplained = mismatch > jnp.maximum(10 * (jnp.abs(linear) + jnp.abs(curve)), state.noise)
+    is_small = (rounding < mismatch) & (mismatch <= _MOST_NOISE * jnp.abs(state.value))
+    finds_noise = (state.rejections > 0) & is_unexplained & is_small
+    decreases = (linear < 0) & (measured <= _SUFFICIENT_DECREASE * linear) & ~finds_noise
     accepted = ~stopped & jnp.isfinite(value + curve) & (is_first | decreases)
 
     rejections = jnp.where(accepted, 0, state.rejections + 1)
     parabola_minimum = jnp.nan_to_num(-linear / (2 * (measured - linear)))
+    shorter = state.step_size * jnp.clip(parabola_minimum, 0.1, 0.5)
     gives_up = ~stopped & ~accepted & (is_first | (rejections >= _MAX_REJECTIONS))
     # An objective near 0 still carries the rounding error of the large terms that cancel in it.
     scale = jnp.maximum(jnp.abs(state.value), jnp.abs(state.first_value))
@@ -192,6 +206,8 @@ def _judge(state: QuasiNewtonState, value: Array, linear: Array, curve: Array) -
         accepted=accepted,
         optimal=state.optimal | (gives_up & nothing_to_gain),
         failed=state.failed | (gives_up & ~nothing_to_gain),
-        step_size=jnp.where(accepted, 1, state.step_size * jnp.clip(parabola_minimum, 0.1, 0.5)),
+        step_size=jnp.where(accepted | finds_noise, 1, shorter),
         rejections=rejections,
+        noise=jnp.where(finds_noise, 2 * mismatch, state.noise),
+        change=measured,
     )

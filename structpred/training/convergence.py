@@ -42,18 +42,18 @@ class StoppingRule:
         share = max(_NEGLIGIBLE, 30 * self._tolerance)
         return max(share * abs(objective), 1e-5 * abs(self._start.value))
 
-    def way_down(self, params: PyTree) -> PyTree | None:
+    def way_down(self, params: PyTree, noise: float = 0.0) -> PyTree | None:
         """None if this is an optimum. Else the sizes of the parameters that their slopes suggest.
 
         An optimizer also stands still if parameters differ widely in scale, or while its rate is
         tiny. Then one step down the gradient, rescaled by those sizes, gains far more than the
-        tolerance.
+        tolerance, and than the `noise` in the objective.
         """
         self.recent.clear()
         problem = self._problem
         here = problem.full_pass(params, None)
         value = here.value + problem.penalty(params)
-        wanted = self.negligible_gain(value)
+        wanted = max(self.negligible_gain(value), 4 * noise)
         slopes = _slopes(params, here.gradient, problem.l1, problem.l2)
         sizes = _sizes(slopes, self._start.gradient)
         probe = _probe(params, slopes, sizes, problem.l1, wanted)

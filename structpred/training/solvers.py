@@ -92,12 +92,15 @@ def _require_finite(start: Total, problem: Problem, params: PyTree) -> None:
 class _QuasiNewton(Solver):
     def advance(self, last: Iterate | None) -> Iterate | Status:
         problem, rule = self._problem, self._rule
-        is_flat = last is not None and rule.is_flat(last.objective)
+        is_flat = last is not None and rule.is_flat(self._denoised(last.objective))
         for attempt in itertools.count():
             state, restarts = self._state, self._count
             if is_flat or state.optimal or state.failed:
                 verdict = _verdict(rule, state)
-                if last is None or (sizes := rule.way_down(last.params)) is None:
+                if (
+                    last is None
+                    or (sizes := rule.way_down(last.params, float(state.noise))) is None
+                ):
                     return verdict
                 if restarts == _RESTARTS:
                     return Status.STALLED
@@ -109,6 +112,10 @@ class _QuasiNewton(Solver):
             if self._state.accepted and self._count == restarts:
                 break
         return Iterate(params, objective, problem.key is None)
+
+    def _denoised(self, objective: float) -> float:
+        recent, state = self._rule.recent, self._state
+        return recent[-1] + float(state.change) if recent and state.noise else objective
 
     def _restart(self, params: PyTree, sizes: PyTree) -> None:
         fresh = self._step.optimizer.init(params)
