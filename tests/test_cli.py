@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 import structpred as sp
 from structpred.cli import demo, options
 from structpred.cli.main import main
+from structpred.sklearn import CRF
 from structpred.tasks import objectives
 
 TRAIN = "the DT B-NP\ncat NN I-NP\nsleeps VB O\n\na DT B-NP\ndog NN I-NP\nbarks VB O\n"
@@ -95,7 +97,56 @@ def test_conllu_uses_only_the_form_and_is_remembered(run):
     assert sp.Tagger.load("new").predict([["a", "cat"]]) == [["DT", "NN"]]
     blank = CONLLU.replace("\tDT\t", "\t_\t").replace("\tNN\t", "\t_\t")
     assert run("predict --model=new --input=b", b=blank) == CONLLU
+    shown = run("predict --model=new --input=b --confidence")
+    assert re.sub(r"Confidence=0\.[5-9]\d+", "_", shown) == CONLLU != shown
     assert "holds no labels" in run("evaluate --model=new --input=b", 1)
+
+
+def test_confidences_and_n_best(run):
+    tagger, rows = sp.Tagger.load("model"), [("a", "DT"), ("b\u2028", "NN")]
+    line, (marginals,) = "predict --model=model --input=f", tagger.predict_marginals([rows])
+    added = [
+        x.split(" ")[2:] for x in run(f"{line} --confidence", f="\na DT\nb\u2028 NN").split("\n")
+    ]
+    assert [(label, float(p)) for label, p in added[1:3]] == [
+        (label, pytest.approx(p, abs=1e-6))
+        for label, p in zip(["B-NP", "I-NP"], marginals.max(1), strict=True)
+    ]
+    (found,) = map(json.loads, run(f"{line} --confidence --n_best=3").splitlines())
+    assert (found["line"], found["tokens"]) == (2, ["a", "b\u2028"])
+    assert [(x["labels"], x["probability"]) for x in found["n_best"]] == [
+        (labels, pytest.approx(p, rel=1e-4)) for labels, p in tagger.predict_n_best([rows], 3)[0]
+    ]
+    whole = pytest.approx(found["n_best"][0]["probability"], rel=1e-4)
+    assert found["spans"] == [{"start": 0, "stop": 2, "label": "NP", "confidence": whole}]
+    assert found["probability"] == whole and run(f"{line} --json --confidence", f="") == ""
+
+
+def test_warm_start(run):
+    line = "train --train=f --model=model --warm_start=model --anchor"
+    assert "1 labels to the warm start" in run(line, f="wow UH B-INTJ\n\n" * 3)
+    Path("both").write_text(TRAIN + "\nwow UH B-INTJ\n")
+    assert json.loads(run("evaluate --model=model --input=both --json"))["accuracy"] == 1
+    assert "f:1: 2 fields, but expected 3" in run(line, 1, f="wow B-INTJ\n")
+    assert "its label is column 2" in run(f"{line} --label_column=1", 1, f=TRAIN)
+
+
+def test_crfsuite_format(run):
+    text = "@weight:2.5\nA\tw\\:a\tn:2\nB\tw\\:b\n\nB\tw\\:b\tn:-1\n"
+    X = [[{"w": "a", "n": 2}, {"w": "b"}], [{"w": "b", "n": -1}]]
+    crf = CRF(all_possible_transitions=True).fit(X, [["A", "B"], ["B"]], sample_weight=[2.5, 1])
+    run("train --train=f --model=new --format=crfsuite --transitions=all", f=text)
+    assert CRF.load("new").state_features_ == pytest.approx(crf.state_features_, abs=1e-4)
+    crf.save("saved")
+    assert "give --format=crfsuite" in run("predict --model=saved --input=f", 1)
+    for first in "A\t", "_\t", "\t", "":
+        unlabelled = re.sub("(?m)^[AB]\t", first, text)
+        assert run("predict --model=new --input=g", g=unlabelled) == text
+    assert (
+        json.loads(run("evaluate --model=saved --input=f --format=crfsuite --json"))["accuracy"]
+        == 1
+    )
+    assert "g:1: the model knows none" in run("predict --model=new --input=g", 1, g="a DT\n" * 10)
 
 
 TRAIN_F = "train --train=f --model=model"
@@ -131,6 +182,8 @@ WORD_LAST = "".join(f"NN word{i}\n" for i in range(300))
         ("train --train=train --dev=f --model=model", "a O DT\n", "f:1: none of its labels"),
         (TRAIN_F, CONLLU.replace("# c\n", ""), "f:1: this looks like CoNLL-U"),
         ("evaluate --input=f", "EU B-NP B-ORG\n. O O\n", "without --model, the last two"),
+        (TRAIN_F, "A\tw=a\tp=b\n", "f:1: this looks like CRFsuite's format"),
+        (TRAIN_T + " --format=crfsuite", "B", "takes no --template"),
         ("evaluate --input=train", "", "without --model, the last two columns"),
     ],
 )
@@ -178,6 +231,28 @@ def test_agrees_with_conlleval(run, corpora):
     for line, shares in zip([overall, *by_type], ours, strict=True):
         printed = [word.rstrip("%;") for word in line.split() if "." in word]
         assert printed == [f"{100 * share:.2f}" for share in shares]
+
+
+def test_every_public_corpus_goes_through(run, corpora):
+    jobs = [
+        (x / "train.data", x / "test.data", f"--template={x}/template")
+        for x in (corpora / "crfpp").iterdir()
+        if x.is_dir()
+    ]
+    wnut = corpora / "wnut17"
+    jobs += [(wnut / "wnut17train.conll", x, "") for x in wnut.glob("emerging*")]
+    for train, test, template in jobs:
+        encoding = "--encoding=euc-jp" if "Japanese" in str(train) else ""
+        run(f"train --train={train} --model=new --max_iterations=9 {template} {encoding}")
+        run(f"predict --model=new --input={test} --output=out {encoding}")
+        scored = run(f"evaluate --model=new --input={test} --json {encoding}")
+        assert scored == run(f"evaluate --input=out --json {encoding}")
+        lines = test.read_bytes().splitlines()
+        assert json.loads(scored)["tokens"] == sum(bool(line.strip()) for line in lines)
+    for path in (corpora / "conllu_valid").glob("*.conllu"):
+        corpus = sp.io.read_corpus(path)
+        written = corpus.with_labels((corpus.columns.fields or [()] * 4)[3], 3)
+        assert written.strip() == path.read_text("utf-8").strip()
 
 
 def test_order_2(run):

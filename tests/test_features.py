@@ -41,9 +41,10 @@ def test_template_matches_plain_expansion(sequences):
         for i in range(len(rows)):
             names = [re.sub(r"%x\[(.+?),(.)\]", lambda m: read(rows, i, m), x) for x in LINES]  # noqa: B023
             expected.append({name: names.count(name) for name in names})
-    features = Template("\n".join(["# comment", *LINES]))(sequences)
-    assert per_token(features.unary) == expected
-    assert len(set(features.unary.names)) == len(features.unary.names)
+    for copies in 1, 201:  # a few tokens are expanded in another way
+        features = Template("\n".join(["# comment", *LINES]))(sequences * copies)
+        assert per_token(features.unary) == expected * copies
+        assert len(set(features.unary.names)) == len(features.unary.names)
 
 
 def test_template_views():
@@ -107,6 +108,15 @@ def test_dicts_are_read_as_python_crfsuite_reads_them():
         {"a": 2},
         {"k:v": 3},
     ]
+
+
+scalars = st.sampled_from(["a", "b", "", "a:b", b"a", True, False, 0, 1, 1.0, -2.5])
+flat_dicts = st.dictionaries(st.sampled_from(["k", "l", "m"]), scalars)
+
+
+@given(st.lists(flat_dicts) | st.lists(st.lists(st.text("ab:", max_size=2), unique=True)))
+def test_any_flat_tokens_are_read_as_python_crfsuite_reads_them(tokens):
+    assert per_token(FeatureDicts()([tokens]).unary) == pycrfsuite.ItemSequence(tokens).items()
 
 
 def test_vector_is_one_dense_block():

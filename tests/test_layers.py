@@ -7,7 +7,8 @@ import structpred
 
 LAYERS = [
     *("inference", "structures", "losses", "optim", "features", "io", "datasets"),
-    *("ratios", "metrics", "plot", "training", "tasks", "sweeps", "testing", "cli", "__main__"),
+    *("ratios", "metrics", "plot", "training", "tasks", "sweeps", "sklearn", "testing", "cli"),
+    "__main__",
 ]
 KNOWS_ONLY = {
     "optim": ("optim",),

@@ -54,8 +54,10 @@ def test_damage_is_refused_or_harmless(path):
             sp.load(path)
     for place in range(len(whole)):
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :])
-        with pytest.raises(ValueError, match=r"damaged|newer"):
-            sp.load(path)
+        try:
+            chex.assert_trees_all_equal(sp.load(path), PARAMS, strict=False)
+        except ValueError as error:
+            assert "damaged" in str(error) or "newer" in str(error)
 
 
 def test_newer_foreign_and_other_kinds_of_file(path):

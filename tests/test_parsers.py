@@ -123,6 +123,22 @@ def test_segment(run):
     assert json.loads(run("evaluate --model=m --input=gold --json"))["recall"] == 3 / 4
 
 
+@pytest.mark.parametrize(
+    ("task", "text", "left_out"),
+    [("segment", CHUNKS, "Ubias"), ("dependency", CONLLU, "*distance")],
+    ids=["segment", "dependency"],
+)
+def test_a_sweep_ends_where_training_does(run, task, text, left_out):
+    common = f"--task={task} --train=gold --tolerance=1e-5 --json"
+    grid = f"--dev=gold --workdir=w --l2=1,0.1 --without={left_out} --shard=0/1"
+    rows = json.loads(run(f"sweep {common} {grid}", gold=text))
+    (row,) = (row for row in rows if (row["l2"], row["without"]) == (0.1, left_out))
+    alone = json.loads(run(f"train {common} --model=m --l2=0.1 --without={left_out}"))
+    assert row["train_objective"] == pytest.approx(alone["objective"], rel=1e-3)
+    assert len({row["train_objective"] for row in rows}) == 4
+    assert "needs a model of --task=tag" in run("predict --model=m --input=gold --n_best=2", 1)
+
+
 def test_a_segmenter_keeps_the_scheme_and_stops_on_dev():
     words, tags = [list("abcde")], [["B-X", "I-X", "L-X", "O", "U-Y"]]
     segmenter = sp.Segmenter.train(words, tags, dev=(words, tags), patience=2, objective="hinge")

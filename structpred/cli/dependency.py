@@ -18,16 +18,11 @@ from structpred.tasks.sentences import require_parsable
 _HEAD, _RELATION = CONLLU_FIELDS.index("head"), CONLLU_FIELDS.index("deprel")
 
 
-def _naming_places(corpus: Corpus) -> Any:
-    starts = arrays.offsets_of(corpus.columns.lengths)[:-1]
-    return tasks.naming_places(list(map(corpus.place, starts)))
-
-
 def _read(path: str, flags: Any) -> tuple[Corpus, Columns]:
     tasks.check_reading(flags, "dependency", "conllu")
     corpus = read_corpus(path, "conllu", flags.encoding)
     fields, lengths = corpus.columns.fields, corpus.columns.lengths
-    with _naming_places(corpus):
+    with tasks.naming_sequences(corpus):
         require_parsable(lengths)
     return corpus, Columns(
         [fields[CONLLU_FIELDS.index(name)] for name in FIELDS if fields], lengths
@@ -75,7 +70,7 @@ def train(flags: Any) -> tasks.Trained:
     if flags.dev:
         held_out, dev_words = _read(flags.dev, flags)
         options["dev"] = dev_words, _gold(held_out)[0]
-    with _naming_places(held_out):
+    with tasks.naming_sequences(held_out):
         model = DependencyParser.train(words, *gold, **options)
     summary = {"sequences": len(words), "tokens": len(corpus.token_lines)}
     names = "projective", "single_root", "nonprojective_trees", "changed_arcs"
@@ -89,7 +84,7 @@ def train(flags: Any) -> tasks.Trained:
 def predict(flags: Any) -> str:
     """See `tasks.Task`."""
     model, (corpus, words) = DependencyParser.load(flags.model), _read(flags.input, flags)
-    with _naming_places(corpus):
+    with tasks.naming_sequences(corpus):
         parses = model.predict(words)
     heads = [str(head) for parse in parses for head in parse.heads]
     # A model without relations blanks them, since the old ones were for other heads.
@@ -101,5 +96,5 @@ def predict(flags: Any) -> str:
 def evaluate(flags: Any) -> dict[str, Any]:
     """See `tasks.Task`."""
     model, (corpus, words) = DependencyParser.load(flags.model), _read(flags.input, flags)
-    with _naming_places(corpus):
+    with tasks.naming_sequences(corpus):
         return model.evaluate(words, *_gold(corpus))

@@ -1,13 +1,14 @@
 """Which columns of a file are the inputs and the label; a model remembers it."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from structpred.features import Columns, LineFeatures, Template
-from structpred.io import Corpus, files, read_corpus
-from structpred.io.corpus import CONLLU_FIELDS, format_of
+from structpred.features import Columns, FeatureDicts, LineFeatures, Template
+from structpred.io import Corpus, files, model_file, read_corpus
+from structpred.io.corpus import CONLLU_FIELDS, FORMATS, format_of, looks_like_crfsuite
 from structpred.tasks.segmenter import Segmenter
 from structpred.tasks.tagger import Tagger
 
@@ -51,14 +52,20 @@ class FileLayout:
                 raise ValueError(
                     f"{place}: reads column {column}, but {corpus.name} has 0..{corpus.width - 1}"
                 )
-        if corpus.format == "lines":
-            return cls("lines", 2, 1, [0], flags.unknown_label)
+        if corpus.format in ("lines", "crfsuite"):
+            return cls(corpus.format, 2, 1, [0], flags.unknown_label)
         if corpus.format == "conllu":
             return cls._of_conllu(corpus, label, read, flags.unknown_label)
         is_numbered = corpus.width == len(CONLLU_FIELDS) and fields[0][0] in ("1", "1-2")
         if is_numbered and not flags.format and flags.label_column is None:
             raise ValueError(
                 f"{corpus.place(0)}: this looks like CoNLL-U; give --format=conllu, "
+                "or --format=columns if it is not"
+            )
+        rows = itertools.islice(zip(*fields, strict=True), 20)
+        if not flags.format and flags.label_column is None and all(map(looks_like_crfsuite, rows)):
+            raise ValueError(
+                f"{corpus.place(0)}: this looks like CRFsuite's format; give --format=crfsuite, "
                 "or --format=columns if it is not"
             )
         inputs = [column for column in range(corpus.width) if column != label]
@@ -85,14 +92,29 @@ class FileLayout:
         return cls("conllu", corpus.width, label, sorted({_FORM, *read}), unknown)
 
     @classmethod
-    def remembered(cls, tagger: Tagger | Segmenter, path: str) -> "FileLayout":
+    def remembered(cls, tagger: Tagger | Segmenter, path: str, format: str | None) -> "FileLayout":
         """For a model. One trained in Python reads its fields, followed by the label."""
         if "file" in tagger.notes:
-            return cls(**tagger.notes["file"])
-        if tagger.fields is None:
-            raise ValueError(f"{path}: this model reads feature dicts, so use it from Python")
+            with model_file.reporting_damage(path):
+                return cls(**tagger.notes["file"])._checked()
+        if isinstance(tagger, Tagger) and tagger.fields is None:
+            has_vectors = tagger.scorer.unary.dense and tagger.objective != "hmm"
+            if has_vectors or tagger.features != FeatureDicts():
+                raise ValueError(
+                    f"{path}: no file can hold this model's features; use it in Python"
+                )
+            if format != "crfsuite":
+                raise ValueError(f"{path}: this model reads attributes; give --format=crfsuite")
+            return cls("crfsuite", 2, 1, [0])
+        fields = tagger.fields or 0
         format = "lines" if isinstance(getattr(tagger, "features", 0), LineFeatures) else "columns"
-        return cls(format, tagger.fields + 1, tagger.fields, list(range(tagger.fields)))
+        return cls(format, fields + 1, fields, list(range(fields)))
+
+    def _checked(self) -> "FileLayout":
+        columns = self.label_column, *self.input_columns
+        if self.format not in FORMATS or not all(c in range(self.width) for c in columns):
+            raise ValueError("its file layout is not one that can be read")
+        return self
 
     def read(self, path: str, flags: Any, labels: Collection[str] | None = None) -> Corpus:
         """Reads a file laid out like the training file. Given the `labels`, it may lack its own."""
@@ -115,9 +137,11 @@ class FileLayout:
                     f"missing: the model reads {len(self.input_columns)}"
                 )
 
-    def inputs(self, corpus: Corpus) -> Columns:
-        """The fields that the tagger reads, whether or not the file has the label."""
+    def inputs(self, corpus: Corpus) -> Any:
+        """The tokens as the tagger reads them, whether or not the file has the label."""
         fields = corpus.columns.fields
+        if self.format == "crfsuite":
+            return corpus.columns.split(fields[0] if fields else ())
         if len(fields) == self.width:
             fields = [fields[column] for column in self.input_columns]
         return Columns(fields, corpus.columns.lengths)

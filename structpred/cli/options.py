@@ -19,14 +19,16 @@ _READING = ("format", "encoding")
 _MODELLING = (
     *("dev", "task", *_READING, "label_column", "unknown_label", "template", "pairs", "min_count"),
     *("without", "objective", "l1", "l2", "seed", "max_iterations", "constrain", "tolerance"),
-    *("order", "projective", "max_length", "max_labels", "devices", "json"),
+    *("order", "transitions", "min_freq", "projective", "max_length", "max_labels", "devices"),
+    "json",
 )
+_CLUSTER = ("coordinator", "processes", "process")
 SWEPT = ("objective", "l1", "l2", "seed", "pairs", "min_count", "order")
 COMMANDS = {
     "train": Command(
         "Train a tagger, a segmenter or a parser, and save it.",
         ("train", "model"),
-        (*_MODELLING, "patience", "workdir", "coordinator", "processes", "process"),
+        (*_MODELLING, "warm_start", "anchor", "patience", "workdir", *_CLUSTER),
     ),
     "sweep": Command(
         "Train a model for each combination of settings, and compare them; each of "
@@ -37,7 +39,7 @@ COMMANDS = {
     "predict": Command(
         "Write the input with the predicted labels or trees.",
         ("model", "input"),
-        ("output", *_READING),
+        ("output", *_READING, "confidence", "n_best", "json"),
     ),
     "evaluate": Command(
         "Score a model on labelled input; without a model, score the last column against the one "
@@ -81,10 +83,10 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
         "dependency (CoNLL-U) or constituency (Penn brackets).",
     ),
     "format": (
-        _choice("columns", "conllu", "lines", "brackets"),
+        _choice("columns", "conllu", "crfsuite", "lines", "brackets"),
         None,
-        "One of columns, conllu, lines (<label>text) and brackets. By default a parser's own, "
-        "conllu for a .conllu file, the model's, or else columns.",
+        "One of columns, conllu, crfsuite, lines (<label>text) and brackets. By default a parser's "
+        "own, conllu for a .conllu file, the model's, or else columns.",
     ),
     "encoding": (_text, "utf-8", "Of the data, the template and the output."),
     "label_column": (
@@ -101,6 +103,34 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
     "template": (_text, None, "A CRF++ feature template; by default built-in features for text."),
     "pairs": (_choice("observed", "all"), "observed", "The labels an attribute has weights for."),
     "min_count": (_count, 1, "Drop attributes that occur less often."),
+    "min_freq": (
+        _penalty,
+        None,
+        "Drop each weight whose attribute and label meet less often: CRFsuite's feature.minfreq.",
+    ),
+    "transitions": (
+        _choice("observed", "all"),
+        None,
+        "For --format=crfsuite: the pairs of labels that have weights. By default as --pairs.",
+    ),
+    "warm_start": (
+        _text,
+        None,
+        "A tagger to go on from: its features and weights, with any new words and labels added.",
+    ),
+    "anchor": (
+        _switch,
+        False,
+        "With --warm_start, for data that is only an addition: the penalties draw every weight to "
+        "its old value, not to 0.",
+    ),
+    "confidence": (
+        _switch,
+        False,
+        "Add each label's probability: as a last column, or in CoNLL-U's MISC, or else in JSON, "
+        "which also has those of the chunks and of the whole sequence.",
+    ),
+    "n_best": (_count, None, "Write JSON with this many labellings of each sequence, best first."),
     "order": (
         functools.partial(_count, upper_bound=2),
         1,
@@ -162,12 +192,13 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
     "shard": (_text, None, "I/N, from 0: run that share of the trials, as one job of an array."),
     "name": (_text, None, "A data set, or NAME/FILE: download it if need be, and print its path."),
 }
-_IN_A_SWEEP = {
-    "dev": "Held-out data, which selects the best setting.",
-    "without": "Groups or features to leave out one at a time, beside the whole model. By default "
-    "each --group.",
-    "devices": "Run this many trials at once, one on each device; or all.",
-    "workdir": "A folder for the trials and the report. A rerun skips finished trials.",
+_OWN_HELP = {
+    ("predict", "json"): "Write a line of JSON for each sequence.",
+    ("sweep", "dev"): "Held-out data, which selects the best setting.",
+    ("sweep", "without"): "Groups or features to leave out one at a time, beside the whole model. "
+    "By default each --group.",
+    ("sweep", "devices"): "Run this many trials at once, one on each device; or all.",
+    ("sweep", "workdir"): "A folder for the trials and the report. A rerun skips finished trials.",
 }
 
 _ONLY_FOR = {
@@ -175,6 +206,10 @@ _ONLY_FOR = {
     "template": ("tag", "segment"),
     "unknown_label": ("tag",),
     "order": ("tag",),
+    "transitions": ("tag",),
+    "min_freq": ("tag",),
+    "warm_start": ("tag",),
+    "anchor": ("tag",),
     "constrain": ("tag",),
     "projective": ("dependency",),
     "max_length": ("segment",),
@@ -211,7 +246,7 @@ def _defined(command: str) -> flags.FlagValues:
     values = flags.FlagValues()
     for name in (*COMMANDS[command].required, *COMMANDS[command].optional):
         define, default, text = _FLAGS[name]
-        text = _IN_A_SWEEP.get(name, text) if command == "sweep" else text
+        text = _OWN_HELP.get((command, name), text)
         define(name, default, text, flag_values=values, module_name=command)
         if name == "without" or (command == "sweep" and name in SWEPT):
             parser = _ListOf(values[name].parser)
@@ -257,11 +292,13 @@ def parse(command: str, arguments: list[str]) -> flags.FlagValues:
         raise UsageError(f"--devices is a number or all, not {values.devices!r}")
     if command == "train":
         _check_cluster(values)
+        if values.anchor and not values.warm_start:
+            raise UsageError("--anchor needs --warm_start")
     return values
 
 
 def _check_cluster(values: Any) -> None:
-    given = [values[name].value is not None for name in ("coordinator", "processes", "process")]
+    given = [values[name].value is not None for name in _CLUSTER]
     if any(given) and not all(given):
         raise UsageError("--coordinator, --processes and --process go together")
     if any(given) and not re.fullmatch(r".+:[0-9]+", values.coordinator):

@@ -6,7 +6,7 @@ from typing import Any
 
 from structpred.cli import tasks
 from structpred.cli.file_layout import check_destination
-from structpred.io import files
+from structpred.io import files, model_file
 
 
 def run(flags: Any) -> None:
@@ -14,11 +14,16 @@ def run(flags: Any) -> None:
     to_file = flags.output not in (None, "-")
     if to_file:
         check_destination(flags, "output", "model", "input")
+    for name in "confidence", "n_best", "json":
+        if flags[name].value and model_file.kind_of(flags.model) != "tagger":
+            raise ValueError(f"{flags.model}: --{name} needs a model of --task=tag")
     text = tasks.of_model(flags.model).predict(flags)
     try:
         output = text.encode(flags.encoding)
     except UnicodeEncodeError:
-        raise ValueError(f"the model's labels cannot be written in {flags.encoding}") from None
+        raise ValueError(
+            f"the model's labels cannot be written in {flags.encoding}; choose another --encoding"
+        ) from None
     if to_file:
         compress = flags.output.endswith(".gz")
         files.write_atomically(flags.output, gzip.compress(output) if compress else output)

@@ -5,43 +5,83 @@ from collections.abc import Sequence
 from typing import Any
 
 from structpred import metrics
-from structpred.cli import tasks
+from structpred.cli import predictions, tasks
 from structpred.cli.file_layout import FileLayout, require_tokens
-from structpred.features import LineFeatures, Template
+from structpred.features import FeatureDicts, LineFeatures, Template
 from structpred.io import Corpus, files, model_file, read_corpus
 from structpred.structures.constraints import split_tag
 from structpred.tasks import objectives
+from structpred.tasks.extraction import Extracted
 from structpred.tasks.labels import MAX_LABELS
 from structpred.tasks.segmenter import Segmenter
 from structpred.tasks.tagger import Tagger
 
-_FEW_LABELS = 100
+_FEW_LABELS, _FEW_TOKENS = 100, 10
 _MODELS: dict[str, Any] = {"tag": Tagger, "segment": Segmenter}
 
 
 def _read_training(flags: Any) -> tuple[Corpus, FileLayout, dict[str, Any]]:
     """The corpus, its layout, and the arguments of `train` that the flags give."""
-    if flags.format == "brackets":
-        raise ValueError("--format=brackets is for --task=constituency")
-    if flags.format == "lines" and (flags.task != "tag" or flags.label_column is not None):
-        raise ValueError("--format=lines is for --task=tag, and takes no --label_column")
-    corpus = read_corpus(flags.train, flags.format, flags.encoding)
+    old, layout = _warm_start(flags) if getattr(flags, "warm_start", None) else (None, None)
+    _check_format(flags, layout.format if layout else flags.format)
     template = None
     if flags.template:
         template = Template(files.read_text(flags.template, flags.encoding), flags.template)
-    layout = FileLayout.of(corpus, flags, template)
+    if layout:
+        corpus = layout.read(flags.train, flags)
+    else:
+        corpus = read_corpus(flags.train, flags.format, flags.encoding)
+        layout = FileLayout.of(corpus, flags, template)
     layout.labels(corpus)
     _check_labels(corpus, layout, flags)
-    own = ("order", "constrain") if flags.task == "tag" else ("max_length",)
-    options = tasks.training_options(flags, *own)
-    options["features"] = template and template.for_columns(layout.input_columns)
-    if corpus.format == "lines" and not template:
-        options["features"] = LineFeatures()
-    return corpus, layout, options
+    own = ("order", "constrain", "transitions", "min_freq")
+    options = tasks.training_options(flags, *(own if flags.task == "tag" else ["max_length"]))
+    usual = {"lines": LineFeatures(), "crfsuite": FeatureDicts()}.get(corpus.format)
+    options["features"] = template.for_columns(layout.input_columns) if template else usual
+    if old:
+        _require_as_before(flags, corpus, layout, template)
+        options |= {"warm_start": old, "anchor": flags.anchor}
+        options["features"] = template and options["features"]
+    return corpus, layout, options | ({"weights": corpus.weights} if corpus.weights else {})
 
 
-def _labelled(path: str, training: Corpus, layout: FileLayout, flags: Any) -> tuple[Any, Any]:
-    held_out = layout.read(path, flags)
+def _check_format(flags: Any, format: str | None) -> None:
+    if format == "brackets":
+        raise ValueError("--format=brackets is for --task=constituency")
+    if format in ("lines", "crfsuite") and (flags.task != "tag" or flags.label_column is not None):
+        raise ValueError(f"--format={format} is for --task=tag, and takes no --label_column")
+    if format == "crfsuite" and flags.template:
+        raise ValueError("--format=crfsuite has its attributes already, and takes no --template")
+    if format != "crfsuite" and flags.transitions:
+        raise ValueError("--transitions is for --format=crfsuite; a template's `B` gives them all")
+
+
+def _warm_start(flags: Any) -> tuple[Tagger, FileLayout]:
+    """The objective is the old one, unless the flags name another."""
+    old = Tagger.load(flags.warm_start)
+    if not all(isinstance(label, str) for label in old.labels):
+        raise ValueError(
+            f"{flags.warm_start}: its labels are numbers, but those of a file are text"
+        )
+    if not flags["objective"].present:
+        flags.objective = old.objective
+    layout = FileLayout.remembered(old, flags.warm_start, flags.format)
+    return old, dataclasses.replace(
+        layout, unknown_label=flags.unknown_label or layout.unknown_label
+    )
+
+
+def _require_as_before(
+    flags: Any, corpus: Corpus, layout: FileLayout, template: Template | None
+) -> None:
+    if flags.label_column and corpus.column_number(flags.label_column) != layout.label_column:
+        raise ValueError(f"{flags.warm_start}: its label is column {layout.label_column}")
+    for column, place in (template.columns() if template else {}).items():
+        if column not in layout.input_columns:
+            raise ValueError(f"{place}: reads column {column}, which {flags.warm_start} does not")
+
+
+def _labelled(held_out: Corpus, training: Corpus, layout: FileLayout) -> tuple[Any, Any]:
     labels = layout.labels(held_out)
     seen, found = (set(c.columns.fields[layout.label_column]) for c in (training, held_out))
     if not seen & found:
@@ -55,7 +95,7 @@ def job(flags: Any) -> tasks.Job:
     return tasks.Job(
         _MODELS[flags.task],
         (layout.inputs(corpus), layout.labels(corpus)),
-        lambda path: _labelled(path, corpus, layout, flags),
+        lambda path: _labelled(layout.read(path, flags), corpus, layout),
         options,
         {"file": dataclasses.asdict(layout)},
     )
@@ -66,11 +106,20 @@ def train(flags: Any) -> tasks.Trained:
     corpus, layout, options = _read_training(flags)
     if flags.objective not in objectives.SUMS_OVER_UNKNOWN:
         _refuse_unknown(corpus, layout, flags.objective)
-    if flags.dev:
-        options["dev"] = _labelled(flags.dev, corpus, layout, flags)
+    held_out = flags.dev and layout.read(flags.dev, flags)
+    if held_out:
+        options["dev"] = _labelled(held_out, corpus, layout)
     summary = {"sequences": len(corpus.columns), "tokens": len(corpus.token_lines)}
-    model = _MODELS[flags.task].train(layout.inputs(corpus), layout.labels(corpus), **options)
+    with tasks.naming_sequences(corpus, *filter(None, [held_out])):
+        model = _MODELS[flags.task].train(layout.inputs(corpus), layout.labels(corpus), **options)
     remarks = []
+    if flags.warm_start:
+        old = options["warm_start"]
+        added = (
+            model.all_weights().size - old.all_weights().size,
+            len(model.labels) - len(old.labels),
+        )
+        remarks.append("added {:,} weights and {:,} labels to the warm start".format(*added))
     if flags.task == "segment":
         summary |= {name: model.settings[name] for name in ("max_length", "split_segments")}
         remark = (
@@ -86,8 +135,14 @@ def _check_labels(corpus: Corpus, layout: FileLayout, flags: Any) -> None:
     column = fields[layout.label_column]
     count, limit = len(set(column)), flags.max_labels or MAX_LABELS
     # Words are the most varied column; labels seldom are.
-    if not flags.max_labels and all(count > len(set(fields[c])) for c in layout.input_columns):
+    inputs = (len(set(fields[c])) for c in layout.input_columns)
+    if not flags.max_labels and layout.format != "crfsuite" and all(count > n for n in inputs):
         limit = _FEW_LABELS
+    if count > limit and layout.format == "crfsuite":
+        raise ValueError(
+            f"{corpus.place(0)}: the first field has {count:,} different values, such as "
+            f"{column[0][:20]!r}: are the labels missing? If not, give --max_labels={count}"
+        )
     if count > limit:
         raise ValueError(
             f"{corpus.place(0)}: the label column {layout.label_column} has {count:,} different "
@@ -112,30 +167,46 @@ def _refuse_unknown(corpus: Corpus, layout: FileLayout, objective: str) -> None:
         )
 
 
-def _load(path: str) -> tuple[Any, FileLayout]:
+def _load(flags: Any) -> tuple[Any, FileLayout]:
+    path = flags.model
     model = (Segmenter if model_file.kind_of(path) == Segmenter.kind else Tagger).load(path)
-    return model, FileLayout.remembered(model, path)
+    return model, FileLayout.remembered(model, path, flags.format)
+
+
+def _inputs(model: Any, corpus: Corpus, layout: FileLayout) -> Any:
+    """Any text passes for CRFsuite's format, so its attributes must be like the model's."""
+    if layout.format != "crfsuite":
+        return layout.inputs(corpus)
+    extracted = Extracted.of(layout.inputs(corpus), model.features)
+    names, index = extracted.features.unary.names, model.scorer.unary
+    if len(corpus.token_lines) >= _FEW_TOKENS and index.names and (index.find(names) < 0).all():
+        raise ValueError(
+            f"{corpus.place(0)}: the model knows none of the file's attributes; it has such as "
+            f"{index.names[0][:40]!r}"
+        )
+    return extracted
 
 
 def predict(flags: Any) -> str:
     """See `tasks.Task`."""
-    model, layout = _load(flags.model)
+    model, layout = _load(flags)
     known = set(map(str, model.tags if isinstance(model, Segmenter) else model.labels))
     corpus = layout.read(flags.input, flags, known)
     layout.refuse_labels_as_input(corpus, known)
-    labels = [str(label) for tags in model.predict(layout.inputs(corpus)) for label in tags]
-    return corpus.with_labels(labels, layout.label_column)
+    with tasks.naming_sequences(corpus):
+        return predictions.text(model, _inputs(model, corpus, layout), corpus, layout, flags)
 
 
 def evaluate(flags: Any) -> dict[str, Any]:
     """See `tasks.Task`. Without a model, of the last column against the one before it."""
     if not flags.model:
         return _score_columns(flags)
-    model, layout = _load(flags.model)
+    model, layout = _load(flags)
     layout = dataclasses.replace(layout, unknown_label=flags.unknown_label or layout.unknown_label)
     corpus = layout.read(flags.input, flags)
     gold = layout.labels(corpus)
-    predicted = [list(map(str, tags)) for tags in model.predict(layout.inputs(corpus))]
+    with tasks.naming_sequences(corpus):
+        predicted = [list(map(str, tags)) for tags in model.predict(_inputs(model, corpus, layout))]
     report = metrics.line_report if layout.format == "lines" else metrics.tagging_report
     return report(gold, predicted)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from structpred.cli import options
-from structpred.io import model_file
+from structpred.io import Corpus, model_file
 from structpred.tasks.sentences import SentenceError
 
 _MODULES = {
@@ -103,6 +103,19 @@ def naming_places(places: Sequence[str]) -> Iterator[None]:
         yield
     except SentenceError as error:
         raise ValueError(f"{places[error.number]}: {error.cause}") from None
+
+
+@contextlib.contextmanager
+def naming_sequences(*corpora: Corpus) -> Iterator[None]:
+    """The same for a corpus. Of several, it is the one where that sequence is longest."""
+    try:
+        yield
+    except SentenceError as error:
+        n = error.number
+        corpus = max(corpora, key=lambda each: each.columns.lengths[n : n + 1].sum())
+        raise ValueError(
+            f"{corpus.place(corpus.columns.lengths[:n].sum())}: {error.cause}"
+        ) from None
 
 
 def check_reading(flags: Any, task: str, format: str) -> None:

@@ -14,7 +14,7 @@ from structpred.cli import tasks
 from structpred.cli.file_layout import check_destination
 from structpred.io.tables import printable
 from structpred.tasks import objectives
-from structpred.training.result import FitResult, Status
+from structpred.training.result import FitResult
 
 
 def run(flags: Any) -> None:
@@ -27,10 +27,7 @@ def run(flags: Any) -> None:
     with _in_cluster(flags) if flags.coordinator else contextlib.nullcontext():
         model, about_data, remarks = tasks.named(flags.task).train(flags)
     result: FitResult = model.result
-    if result.status is Status.DIVERGED or (
-        result.status is Status.LINE_SEARCH_FAILED and not result.iterations
-    ):
-        raise ValueError(f"training failed ({result.status}); no model was written")
+    result.require_usable()
     if not leads:
         return
     summary = _summary(model, result, flags) | about_data

@@ -1,7 +1,8 @@
 """NumPy idioms for ragged and integer-coded data."""
 
+import collections
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 _Item = TypeVar("_Item", bound=Hashable)
 
 
-def intern(items: Sequence[_Item]) -> tuple[list[_Item], np.ndarray]:
+def intern(items: Iterable[_Item]) -> tuple[list[_Item], np.ndarray]:
     """The distinct items in order of appearance, and the number of each item among them."""
-    numbers = dict(zip(dict.fromkeys(items), itertools.count()))
-    return list(numbers), np.fromiter(map(numbers.__getitem__, items), np.int32, len(items))
+    numbers: dict[_Item, int] = collections.defaultdict(itertools.count().__next__)
+    found = np.fromiter(map(numbers.__getitem__, items), np.int32)
+    return list(numbers), found
 
 
 def distinct(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
@@ -29,19 +31,26 @@ def distinct(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:
     """Where each run starts, and where the last one ends."""
-    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.add.accumulate(counts, dtype=np.int64, out=offsets[1:])
+    return offsets
 
 
 def expand(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For runs of these lengths, the run of each element and its place in the run."""
-    run = np.repeat(np.arange(len(counts)), counts)
+    run = np.arange(len(counts)).repeat(counts)
     return run, np.arange(len(run)) - offsets_of(counts)[run]
 
 
 def members(counts: np.ndarray, runs: np.ndarray) -> np.ndarray:
     """The numbers of the elements of some runs, among runs of these lengths."""
-    owner, nth = expand(counts[runs])
-    return offsets_of(counts)[runs][owner] + nth
+    return ranges(offsets_of(counts)[runs], counts[runs])
+
+
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """`count` consecutive numbers from each start, in one row."""
+    offsets = offsets_of(counts)
+    return (starts - offsets[:-1]).repeat(counts) + np.arange(offsets[-1])
 
 
 def split(flat: Any, lengths: np.ndarray) -> list[Any]:
@@ -53,6 +62,14 @@ def sorted_set(keys: np.ndarray) -> np.ndarray:
     """`np.unique` of non-negative keys, by sorting, which is several times faster than its hash."""
     keys = np.sort(keys)
     return keys[np.diff(keys, prepend=-1) != 0]
+
+
+def frequent(keys: np.ndarray, amounts: np.ndarray | None, least: float) -> np.ndarray:
+    """The `sorted_set` of the keys whose amounts, by default 1 each, sum to `least` or more."""
+    found = sorted_set(keys)
+    if not least:
+        return found
+    return found[np.bincount(np.searchsorted(found, keys), amounts, len(found)) >= least]
 
 
 class KeyTable:

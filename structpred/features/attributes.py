@@ -40,11 +40,10 @@ class Attributes:
 
     def take(self, tokens: np.ndarray) -> "Attributes":
         """Of these tokens, in this order."""
-        counts = np.diff(self.offsets)
+        starts = self.offsets[tokens]
+        counts = self.offsets[tokens + 1] - starts
         dense = {name: block[tokens] for name, block in self.dense.items()}
-        return self._entries(
-            arrays.members(counts, tokens), arrays.offsets_of(counts[tokens]), dense
-        )
+        return self._entries(arrays.ranges(starts, counts), arrays.offsets_of(counts), dense)
 
     def only(self, is_wanted: np.ndarray) -> "Attributes":
         """Without the entries of the other sparse attributes, given a boolean for each name."""

@@ -1,6 +1,8 @@
 """Features written in Python: dicts as python-crfsuite reads them, vectors, and functions."""
 
+import contextlib
 import dataclasses
+import itertools
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -11,6 +13,7 @@ from structpred.features import arrays
 from structpred.features.attributes import Attributes, Features
 
 _FLOAT_TYPES = (float, int, numbers.Real, np.bool_)
+_SAMPLE = 100  # tokens
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +37,7 @@ class FeatureDicts:
     def __post_init__(self) -> None:
         if isinstance(self.on_pairs, str):
             raise TypeError(f"on_pairs is a list of keys, such as [{self.on_pairs!r}]")
+        object.__setattr__(self, "on_pairs", tuple(self.on_pairs))  # equal, however it was given
 
     def __call__(self, sequences: Sequence[Any]) -> Features:
         if not self.on_pairs:
@@ -75,6 +79,9 @@ def _select(token: Any, keys: set[str], wanted: bool) -> Any:
 
 
 def _features(sequences: Sequence[Any], unary: Iterable, pair: Iterable | None) -> Features:
+    for number, sequence in enumerate(sequences):
+        if isinstance(sequence, dict) or not hasattr(sequence, "__len__"):
+            raise TypeError(f"sequence {number}: expected a list of tokens, not {sequence!r:.40}")
     lengths = np.array([len(sequence) for sequence in sequences], np.int64)
     pairs = Attributes.empty(int(lengths.sum())) if pair is None else _collect(pair, lengths)
     return Features(lengths, _collect(unary, lengths), pairs)
@@ -98,7 +105,7 @@ class _Collector:
 
     def _add_group(self, prefix: str, group: Any) -> None:
         if isinstance(group, dict | Mapping):
-            self._add_dict(prefix, group)
+            self.add_items(prefix, group.items())
         elif isinstance(group, list | tuple | set | frozenset) and all(
             isinstance(name, str) for name in group
         ):
@@ -109,8 +116,8 @@ class _Collector:
         else:
             self._add_vector(prefix[:-1], group)
 
-    def _add_dict(self, prefix: str, group: Mapping) -> None:
-        for key, value in group.items():
+    def add_items(self, prefix: str, items: Iterable[tuple[Any, Any]]) -> None:
+        for key, value in items:
             if not isinstance(key, str):
                 raise TypeError(f"the key {key!r} is not a string")
             if isinstance(value, str):
@@ -119,6 +126,8 @@ class _Collector:
             elif isinstance(value, _FLOAT_TYPES):
                 self.names.append(prefix + key)
                 self.values.append(float(value))
+            elif isinstance(value, bytes):
+                self.add_items(prefix, [(key, value.decode())])
             else:
                 self._add_group(f"{prefix}{key}:", value)
 
@@ -134,25 +143,71 @@ class _Collector:
         block = self.dense[name]
         if len(vector) != block.shape[1]:
             raise ValueError(f"vector {name!r} has {len(vector)} values, not {block.shape[1]}")
-        block[len(self.offsets) - 1] += vector
+        with np.errstate(over="ignore", invalid="ignore"):
+            block[len(self.offsets) - 1] += vector
+
+    def rounded_values(self) -> np.ndarray:
+        """One too large for float32 becomes infinite."""
+        with np.errstate(over="ignore"):
+            return np.array(self.values, np.float32)
 
 
 def _collect(sequences: Iterable[Iterable[Any]], lengths: np.ndarray) -> Attributes:
+    # A function's tokens are made one at a time, so that they need not all fit in memory.
+    if isinstance(sequences, Sequence):
+        with contextlib.suppress(TypeError, ValueError, OverflowError):  # the long way says where
+            if found := _from_distinct_entries(list(itertools.chain.from_iterable(sequences))):
+                return found
+    return _token_by_token(itertools.chain.from_iterable(sequences), lengths)
+
+
+def _from_distinct_entries(tokens: list[Any]) -> Attributes | None:
+    """For flat dicts, or lists of names: Python code runs once for each distinct entry."""
+    kinds = set(map(type, tokens))
+    offsets = arrays.offsets_of(np.fromiter(map(len, tokens), np.int64, len(tokens)))
+    if kinds <= {list, tuple}:
+        if not all(isinstance(x, str) for token in tokens[:1] for x in token):
+            return None
+        names, ids = arrays.intern(itertools.chain.from_iterable(tokens))
+        is_text = all(issubclass(kind, str) for kind in set(map(type, names)))
+        return Attributes(list(map(str, names)), offsets, ids) if is_text else None
+    if not all(issubclass(kind, dict) for kind in kinds) or _are_measurements(tokens):
+        return None
+    items, entries = arrays.intern(itertools.chain.from_iterable(map(dict.items, tokens)))
+    if not all(issubclass(kind, (str, *_FLOAT_TYPES)) for kind in {type(x) for _, x in items}):
+        return None
+    collector = _Collector(0)
+    collector.add_items("", items)
+    values, (names, ids) = collector.rounded_values(), arrays.intern(collector.names)
+    if not np.isfinite(values).all():
+        return None
+    return Attributes(
+        names, offsets, ids[entries], None if (values == 1).all() else values[entries]
+    )
+
+
+def _are_measurements(tokens: list[dict]) -> bool:
+    """Whether most values are fractions, which seldom repeat."""
+    sample = [x for token in tokens[_SAMPLE :: 1 + len(tokens) // _SAMPLE] for x in token.values()]
+    return 2 * sum(isinstance(x, float | np.floating) and not x.is_integer() for x in sample) > len(
+        sample
+    )
+
+
+def _token_by_token(tokens: Iterable[Any], lengths: np.ndarray) -> Attributes:
     collector = _Collector(int(lengths.sum()))
 
     def place(token: int) -> str:
         sequence, position = arrays.expand(lengths)
         return f"sequence {sequence[token]}, token {position[token]}"
 
-    # A value too large for float32 becomes infinite, and is reported below.
-    with np.errstate(over="ignore"):
-        for tokens in sequences:
-            for token in tokens:
-                try:
-                    collector.add_token(token)
-                except (TypeError, ValueError) as error:
-                    raise type(error)(f"{place(len(collector.offsets) - 1)}: {error}") from None
-        values, offsets = np.array(collector.values, np.float32), np.array(collector.offsets)
+    for token in tokens:
+        try:
+            collector.add_token(token)
+        except (TypeError, ValueError, OverflowError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"{place(len(collector.offsets) - 1)}: {error}") from None
+    values, offsets = collector.rounded_values(), np.array(collector.offsets)
     for entry in np.flatnonzero(~np.isfinite(values))[:1]:
         where = place(int(np.searchsorted(offsets, entry, "right")) - 1)
         raise ValueError(f"{where}: feature {collector.names[entry]!r} is {values[entry]}")

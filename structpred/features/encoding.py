@@ -31,14 +31,6 @@ def encode(
     index: WeightIndex, attributes: Attributes, blocks: list[np.ndarray], round_shapes: bool
 ) -> list[Encoded]:
     """Encodes blocks of token numbers (-1 for padding); blocks of one size get one shape."""
-    for name, block in attributes.dense.items():
-        if name not in index.dense:
-            raise ValueError(f"the model has no vector {name!r}, only {list(index.dense)}")
-        if index.dense[name] != block.shape[1]:
-            raise ValueError(
-                f"vector {name!r} has {block.shape[1]} values, but the model has "
-                f"weights for {index.dense[name]}"
-            )
     encoder = _Encoder(index, attributes)
     encoded: dict[int, Encoded] = {}
     for shape in {block.shape for block in blocks}:
@@ -52,7 +44,7 @@ class _Encoder:
     def __init__(self, index: WeightIndex, attributes: Attributes) -> None:
         self._index, self._attributes = index, attributes
         self._numbers, self._sizes = index.find(attributes.names), np.diff(index.offsets)
-        self._row_size = row_size(index.width)
+        self._row_size, self._dense_rows = row_size(index.width), index.dense_rows(attributes)
 
     def same_shape(self, blocks: list[np.ndarray], round_shapes: bool) -> list[Encoded]:
         positions = len(blocks[0])
@@ -134,11 +126,8 @@ class _Encoder:
 
     def _dense(self, tokens: np.ndarray) -> np.ndarray:
         result = np.zeros((len(tokens), sum(self._index.dense.values())), np.float32)
-        real, start = tokens >= 0, 0
-        for name, size in self._index.dense.items():
-            if name in self._attributes.dense:
-                result[real, start : start + size] = self._attributes.dense[name][tokens[real]]
-            start += size
+        for name, columns in self._dense_rows.items():
+            result[tokens >= 0, columns] = self._attributes.dense[name][tokens[tokens >= 0]]
         return result
 
 

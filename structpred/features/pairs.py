@@ -121,6 +121,15 @@ class PairVocabulary:
         offsets = arrays.offsets_of(is_known.sum(1))
         return Attributes(range(len(self.keys)), offsets, numbers[is_known])
 
+    def is_sound(self) -> bool:
+        """Whether each key stands for an attribute, and no two for the same."""
+        if self.keys.ndim != 1 or (count := _key_count(self.templates, self.names)) >= 2**63:
+            return False
+        sides = self.keys // _RELATION_VALUES
+        size = len(self.names) + 1
+        is_named = (sides % size < size - 1) & (sides // size % size < size - 1)
+        return bool((np.diff(self.keys, prepend=-1, append=count) > 0).all() and is_named.all())
+
     def describe(self, number: int) -> str:
         """An attribute in words."""
         size = len(self.names) + 1

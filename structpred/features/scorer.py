@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from structpred.features import arrays, encoding, sparse
 from structpred.features.attributes import Features
@@ -73,6 +72,9 @@ class LinearScorer:
         pairs: str = "observed",
         min_count: int = 1,
         order: int = 1,
+        transitions: str | None = None,
+        min_freq: float = 0,
+        weights: np.ndarray | None = None,
     ) -> "LinearScorer":
         """Chooses the weights for a training corpus.
 
@@ -83,10 +85,20 @@ class LinearScorer:
           pairs: an attribute gets a weight for the labels it is "observed" with, or for "all".
           min_count: attributes that occur less often get none.
           order: 2 adds weights on labels two apart, and on triples of labels as `pairs` says.
+          transitions: "observed" or "all", in place of `pairs`, for features that leave it open.
+          min_freq: CRFsuite's cut-off. A weight is dropped, whatever `pairs` says, if its feature's
+            values at the gold labels sum to less in size. A template's transitions stay.
+          weights: of the sequences, for `min_freq`.
         """
         if order not in (1, 2):
             raise ValueError(f"order must be 1 or 2, not {order!r}")
         check_choices(pairs, min_count)
+        if transitions not in (None, "observed", "all"):
+            raise ValueError(f"transitions must be 'observed' or 'all', not {transitions!r}")
+        if transitions and features.transitions not in ("as_pairs", transitions):
+            raise ValueError("these features say which transitions there are, as a template does")
+        if not 0 <= min_freq < math.inf:
+            raise ValueError(f"min_freq must be a finite number, 0 or more, not {min_freq}")
         gold, linked = np.asarray(gold, np.int64), ~features.is_first
         if gold.shape != linked.shape or ((gold < UNKNOWN) | (gold >= num_labels)).any():
             raise ValueError(
@@ -95,13 +107,16 @@ class LinearScorer:
             )
         previous = np.roll(gold, 1)
         steps = np.where(linked & (gold >= 0) & (previous >= 0), previous * num_labels + gold, -1)
-        options = pairs == "all", min_count
+        per_token = np.repeat(
+            np.ones(len(features.lengths)) if weights is None else weights, features.lengths
+        )
+        options = pairs == "all", min_count, min_freq, per_token
         if features.transitions == "none":
             cells = np.zeros(0, np.int64)
-        elif features.transitions == "all" or pairs == "all":
+        elif features.transitions == "all" or ((transitions or pairs) == "all" and not min_freq):
             cells = np.arange(num_labels**2)
         else:
-            cells = arrays.sorted_set(steps[steps >= 0])
+            cells = arrays.frequent(steps[steps >= 0], per_token[steps >= 0], min_freq)
         triples = None
         if order == 2:
             require_room(num_labels, order)
@@ -167,34 +182,6 @@ class LinearScorer:
                     block /= np.maximum(largest[:, None] / _ORDINARY_VALUE, 1)
         return sizes if any((size < 1).any() for size in sizes.values()) else None
 
-    def including(self, old: "LinearScorer", old_params: Params) -> tuple["LinearScorer", Params]:
-        """A scorer with the weights of both, and parameters that hold the old values.
-
-        The old labels must be the first of the new ones.
-        """
-        labels = np.arange(old.num_labels)
-        moved = {"unary": labels, "pair": (labels[:, None] * self.num_labels + labels).reshape(-1)}
-        unions = {k: self.indexes[k].including(old.indexes[k], moved[k]) for k in moved}
-        old_cells = moved["pair"][old.transition_cells]
-        cells = np.union1d(self.transition_cells, old_cells)
-        triples = self.triple_cells
-        if old.triple_cells is not None:
-            windows = np.unravel_index(old.triple_cells, (old.num_labels,) * 3)
-            old_triples = np.ravel_multi_index(windows, (self.num_labels,) * 3)
-            triples = old_triples if triples is None else np.union1d(triples, old_triples)
-        indexes = unions["unary"][0], unions["pair"][0]
-        scorer = LinearScorer(self.num_labels, *indexes, cells, triples)
-        params = scorer.zeros()
-        if old.triple_cells is not None and triples is not None:
-            params["triple"][np.searchsorted(triples, old_triples)] = old_params["triple"]
-            params["skip"][: old.num_labels, : old.num_labels] = old_params["skip"]
-        params["transition"][np.searchsorted(cells, old_cells)] = old_params["transition"]
-        for kind, (_, places) in unions.items():
-            params[kind][places] = old_params[kind]
-            dense = old_params[f"{kind}_dense"]
-            params[f"{kind}_dense"][: len(dense), moved[kind]] = dense
-        return scorer, params
-
     def strongest(
         self, params: Params, count: int, transitions: bool
     ) -> list[tuple[float, str | None, tuple[int | None, ...]]]:
@@ -241,18 +228,32 @@ class LinearScorer:
         ]
 
     def __call__(self, params: Params, inputs: ChainInputs) -> Chain:
-        shape, labels = inputs.is_token.shape, self.num_labels
-        unary = sparse.scores(inputs.unary, params["unary"], params["unary_dense"])
-        transition = _table(params["transition"], self.transition_cells, (labels, labels))
-        if inputs.pair is not None:
-            pair = sparse.scores(inputs.pair, params["pair"], params["pair_dense"])
-            transition += pair.reshape(*shape, labels, labels)[:, 1:]
-        unary = unary.reshape(*shape, labels)
+        unary, pair = (
+            None if x is None else sparse.scores(x, params[kind], params[f"{kind}_dense"])
+            for kind, x in (("unary", inputs.unary), ("pair", inputs.pair))
+        )
+        scores = self.arranged(params, unary, pair, inputs.is_token.shape)
+        return as_chain(scores, inputs.lengths, inputs.packing)
+
+    def arranged(self, params: Params, unary: Any, pair: Any, shape: tuple[int, ...]) -> tuple:
+        """The unary scores and each table, from the attributes' scores at [rows, T] positions."""
+        labels = self.num_labels
+        transition = table(params["transition"], self.transition_cells, (labels, labels))
+        if pair is not None:
+            transition = transition + pair.reshape(*shape, labels, labels)[:, 1:]
+        scores = unary.reshape(*shape, labels), transition
         if self.triple_cells is None:
-            return Chain(unary, transition, inputs.lengths, packing=inputs.packing)
-        triples = _table(params["triple"], self.triple_cells, (labels,) * 3)
-        tables = [transition, triples + params["skip"][:, None]]
-        return HigherOrderChain(unary, tables, inputs.lengths, packing=inputs.packing)
+            return scores
+        triples = table(params["triple"], self.triple_cells, (labels,) * 3)
+        return *scores, triples + params["skip"][:, None]
+
+
+def as_chain(scores: tuple, lengths: Any, packing: Packing | None) -> Chain:
+    """From what `LinearScorer.arranged` gives."""
+    unary, *tables = scores
+    if len(tables) == 1:
+        return Chain(unary, tables[0], lengths, packing=packing)
+    return HigherOrderChain(unary, tables, lengths, packing=packing)
 
 
 def check_choices(pairs: str, min_count: int) -> None:
@@ -263,9 +264,11 @@ def check_choices(pairs: str, min_count: int) -> None:
         raise ValueError(f"min_count must be at least 1, not {min_count}")
 
 
-def _table(weights: Any, cells: np.ndarray, shape: tuple[int, ...]) -> Array:
-    """With 0 in the cells that have no weight."""
-    weights, size = jnp.asarray(weights), math.prod(shape)
-    if len(cells) < size:
-        weights = jnp.zeros(size, weights.dtype).at[cells].add(weights)
-    return weights.reshape(shape)
+def table(weights: Any, cells: np.ndarray, shape: tuple[int, ...]) -> Any:
+    """With 0 in the cells that have no weight. NumPy arrays stay on the host."""
+    size = math.prod(shape)
+    if len(cells) == size:
+        return weights.reshape(shape)
+    if isinstance(weights, np.ndarray):
+        return np.bincount(cells, weights, size).astype(weights.dtype).reshape(shape)
+    return jnp.zeros(size, weights.dtype).at[cells].add(weights).reshape(shape)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from structpred.features import arrays
 from structpred.features.attributes import Attributes, Features
 
 _MACRO = re.compile(r"%([a-z]+)([1-9]\d?)?\[ *([+-]?\d{1,3}) *, *(\d{1,6}) *\]")
+_FEW_TOKENS = 200  # up to here, finding the repeats costs more than spelling them
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,14 +65,17 @@ class Columns:
         return arrays.split(per_token, self.lengths)
 
 
+@functools.lru_cache(2**12)
+def _kind(c: str) -> str:
+    return "X" if c.isupper() else "x" if c.isalpha() else "0" if c.isdigit() else c
+
+
 def _shape(word: str) -> str:
-    return "".join(
-        "X" if c.isupper() else "x" if c.isalpha() else "0" if c.isdigit() else c for c in word
-    )
+    return "".join(map(_kind, word))
 
 
 def _brief(word: str) -> str:
-    return "".join(kind for kind, _ in itertools.groupby(_shape(word)))
+    return "".join([kind for kind, _ in itertools.groupby(map(_kind, word))])
 
 
 # Stored models name these, so what each one does must never change.
@@ -85,6 +89,10 @@ _SIZED_VIEWS: dict[str, Callable[[int, str], str]] = {
     "prefix": lambda size, word: word.lower()[:size],
     "suffix": lambda size, word: word.lower()[-size:],
 }
+
+
+def _view(name: str, size: int) -> Callable[[str], str]:
+    return functools.partial(_SIZED_VIEWS[name], size) if size else _VIEWS[name]
 
 
 class _Macro(NamedTuple):
@@ -145,6 +153,14 @@ class Template:
             for macro in line.macros
         }
 
+    @functools.cached_property
+    def _columns(self) -> dict[int, str]:
+        return self.columns()
+
+    @functools.cached_property
+    def _reach(self) -> int:
+        return max((abs(macro.row) for line in self._lines for macro in line.macros), default=0)
+
     def pair_lines(self) -> list[str]:
         """The place of each `B` line that has a macro."""
         lines = (line for line in self._lines if line.macros and line.literals[0][0] == "B")
@@ -164,13 +180,13 @@ class Template:
     def __call__(self, sequences: Any) -> Features:
         """The features of `Columns`, or of sequences of strings or rows of strings."""
         table = Columns.of(sequences)
-        for column, place in self.columns().items():
+        for column, place in self._columns.items():
             if column >= len(table.fields) and table.lengths.any():
                 raise ValueError(
                     f"{place}: reads column {column}, but the data has columns "
                     f"0..{len(table.fields) - 1}"
                 )
-        reader = _Reader(table)
+        reader = _Reader(table, self._reach)
         unary = [line for line in self._lines if line.literals[0][0] == "U"]
         bigram = [line for line in self._lines if line.literals[0][0] == "B"]
         pair = [line for line in bigram if line.macros]
@@ -179,54 +195,80 @@ class Template:
 
 
 class _Reader:
-    """Expands template lines over one corpus."""
+    """Expands template lines over one corpus. The markers are read as tokens after its last."""
 
-    def __init__(self, table: Columns) -> None:
+    def __init__(self, table: Columns, reach: int) -> None:
         sequence, self._before = arrays.expand(table.lengths)
         self._after = table.lengths[sequence] - 1 - self._before
-        self._column = functools.cache(lambda column: arrays.intern(table.fields[column]))
-        self._view = functools.cache(self._coded_view)
+        self._table, self._tokens, self._reach = table, np.arange(len(sequence)), reach
+        self._markers = [f"_B{sign}{n + 1}" for sign in "-+" for n in range(reach)]
+        self._found: dict[tuple, Any] = {}
 
-    def _coded_view(self, view: str, size: int, column: int) -> tuple[list[str], np.ndarray]:
-        words, codes = self._column(column)
-        change = functools.partial(_SIZED_VIEWS[view], size) if size else _VIEWS[view]
-        names, renumbered = arrays.intern([change(word) for word in words])
-        return names, renumbered[codes]
+    def _once(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        key = function.__name__, *arguments
+        if key not in self._found:
+            self._found[key] = function(*arguments)
+        return self._found[key]
 
-    def _read(self, macro: _Macro) -> tuple[list[str], np.ndarray]:
-        names, codes = self._view(macro.view, macro.size, macro.column)
-        reach, sign = abs(macro.row), "-" if macro.row < 0 else "+"
-        beyond = reach - (self._before if macro.row < 0 else self._after)
-        codes = np.where(beyond > 0, len(names) + beyond - 1, np.roll(codes, -macro.row))
-        return names + [f"_B{sign}{distance + 1}" for distance in range(reach)], codes
+    def _column(self, column: int) -> tuple[list[str], np.ndarray]:
+        return arrays.intern(self._table.fields[column])
+
+    def _neighbours(self, row: int) -> np.ndarray:
+        beyond = abs(row) - (self._before if row < 0 else self._after)
+        marker = beyond + (len(beyond) - 1 + self._reach * (row > 0))
+        return np.where(beyond > 0, marker, self._tokens + row)
+
+    def _viewed(self, view: str, size: int, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct texts, and the number of each token's."""
+        words, codes = self._once(self._column, column)
+        names, renumbered = arrays.intern([*map(_view(view, size), words), *self._markers])
+        return np.array(names, object), np.append(renumbered[codes], renumbered[len(words) :])
+
+    def _texts(self, view: str, size: int, column: int) -> np.ndarray:
+        """Of each token."""
+        words = self._table.fields[column]
+        return np.array([*map(_view(view, size), words), *self._markers], object)
 
     def _expand_line(self, line: _Line) -> tuple[list[str], np.ndarray]:
-        readings = [self._read(macro) for macro in line.macros]
-        numbers, count = np.zeros(len(self._before), np.int64), 1
-        for names, codes in readings:
+        places = [self._once(self._neighbours, macro.row) for macro in line.macros]
+        views = [(macro.view, macro.size, macro.column) for macro in line.macros]
+        if len(self._tokens) <= _FEW_TOKENS:
+            texts = (self._once(self._texts, *x)[at] for x, at in zip(views, places, strict=True))
+            return _spelt(line, texts, len(self._tokens)), self._tokens
+        readings = []
+        numbers, count = np.zeros(len(self._tokens), np.int64), 1
+        for view, at in zip(views, places, strict=True):
+            names, codes = self._once(self._viewed, *view)
+            readings.append((names, codes := codes[at]))
             keys = numbers.astype(np.int64) * len(names) + codes
             values, numbers = arrays.distinct(keys, count * len(names))
             count = len(values)
         witness = np.zeros(count, np.int64)
-        witness[numbers] = np.arange(len(numbers))
-        strings = np.full(count, line.literals[0], object)
-        for (names, codes), literal in zip(readings, line.literals[1:], strict=True):
-            strings += np.array([name + literal for name in names], object)[codes[witness]]
-        return strings.tolist(), numbers
+        witness[numbers] = self._tokens
+        return _spelt(line, (names[codes[witness]] for names, codes in readings), count), numbers
 
     def expand(self, lines: list[_Line]) -> Attributes:
         """One entry for each line at each token."""
-        tokens = len(self._before)
+        tokens = len(self._tokens)
         if not lines or not tokens:
             return Attributes.empty(tokens)
         strings: list[str] = []
         ids = np.empty((len(lines), tokens), np.int32)
         for row, line in zip(ids, lines, strict=True):
             names, numbers = self._expand_line(line)
-            row[:] = numbers + len(strings)
+            np.add(numbers, len(strings), row, casting="unsafe")
             strings += names
         # The string is the attribute, even when different lines or fields spell it.
         if len(set(strings)) < len(strings):
             strings, merged = arrays.intern(strings)
             ids = merged[ids]
         return Attributes(strings, np.arange(tokens + 1) * len(lines), ids.T.reshape(-1))
+
+
+def _spelt(line: _Line, texts: Iterable[np.ndarray], count: int) -> list[str]:
+    """The line, with each of `count` texts in place of each macro."""
+    strings: Any = line.literals[0]
+    for text, literal in zip(texts, line.literals[1:], strict=True):
+        strings = np.add(strings, text, dtype=object)
+        strings = np.add(strings, literal, dtype=object) if literal else strings
+    return strings.tolist() if line.macros else [strings] * count

@@ -41,20 +41,29 @@ class WeightIndex:
         width: int,
         all_cells: bool,
         min_count: int,
+        min_freq: float = 0,
+        token_weights: np.ndarray | None = None,
     ) -> "WeightIndex":
         """Weights for the attributes seen at least `min_count` times at tokens where they fire.
 
         Each gets all cells, or those of `gold_cells` (negative if unknown) that it is seen with.
+        With `min_freq` it gets only those where the sizes of its weighted values sum to that much.
         """
         ids, count = attributes.ids, len(attributes.names)
         firing = ids if fires.all() else ids[attributes.per_entry(fires)]
         frequent = np.bincount(firing, minlength=count) >= min_count
-        if all_cells:
+        if all_cells and not min_freq:
             _check_size(int(frequent.sum()) * width)
             keys = (np.flatnonzero(frequent)[:, None] * width + np.arange(width)).reshape(-1)
         else:
             cells = attributes.per_entry(np.where(fires, gold_cells, -1).astype(np.int32))
-            keys = arrays.sorted_set((ids.astype(np.int64) * width + cells)[cells >= 0])
+            amounts = None
+            if min_freq:
+                weights = np.ones(len(fires)) if token_weights is None else token_weights
+                sizes = 1 if attributes.values is None else np.abs(attributes.values)
+                amounts = (attributes.per_entry(weights) * sizes)[cells >= 0]
+            keys = (ids.astype(np.int64) * width + cells)[cells >= 0]
+            keys = arrays.frequent(keys, amounts, min_freq)
             keys = keys[frequent[keys // width]]
         dense = {name: block.shape[1] for name, block in attributes.dense.items()}
         return cls._from_keys(width, attributes.names, keys, dense)
@@ -84,13 +93,39 @@ class WeightIndex:
         """How often each weight occurs among tokens that have these attributes and cells."""
         numbers = self.find(attributes.names)[attributes.ids].astype(np.int64)
         found = np.sort(numbers * self.width + attributes.per_entry(cells))
-        own = self.owners * self.width + self.cells
-        return np.searchsorted(found, own, "right") - np.searchsorted(found, own)
+        return np.searchsorted(found, self.keys, "right") - np.searchsorted(found, self.keys)
+
+    def rows(self, numbers: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """[len(numbers), width]: the weights of these attributes; 0 for none, and for number -1."""
+        starts = self.offsets[numbers]
+        counts = np.where(numbers >= 0, self.offsets[numbers + 1] - starts, 0)
+        sources, table = arrays.ranges(starts, counts), np.zeros((len(numbers), self.width), "f4")
+        table[np.arange(len(numbers)).repeat(counts), self.cells[sources]] = weights[sources]
+        return table
+
+    def dense_rows(self, attributes: Attributes) -> dict[str, slice]:
+        """Where the weights of each of their vectors lie."""
+        starts = dict(
+            zip(self.dense, itertools.accumulate([0, *self.dense.values()]), strict=False)
+        )
+        for name, block in attributes.dense.items():
+            if name not in self.dense:
+                raise ValueError(f"the model has no vector {name!r}, only {list(self.dense)}")
+            if self.dense[name] != block.shape[1]:
+                raise ValueError(
+                    f"vector {name!r} has {block.shape[1]} values, but the model has "
+                    f"weights for {self.dense[name]}"
+                )
+        return {x: slice(starts[x], starts[x] + self.dense[x]) for x in attributes.dense}
 
     def is_sound(self) -> bool:
         """Whether the tables fit together. The scorers index them without bounds checks."""
         return bool(
             self.offsets.shape == (len(self.names) + 1,)
+            and self.cells.ndim == 1
+            and self.offsets.dtype.kind == self.cells.dtype.kind == "i"
+            and all(type(size) is int and size >= 0 for size in self.dense.values())
+            and len(self.cells) + sum(self.dense.values()) * self.width <= MAX_WEIGHTS
             and (self.offsets[0], self.offsets[-1]) == (0, len(self.cells))
             and (np.diff(self.offsets) >= 0).all()
             and ((self.cells >= 0) & (self.cells < self.width)).all()
@@ -100,6 +135,14 @@ class WeightIndex:
     def owners(self) -> np.ndarray:
         """The attribute of each weight."""
         return arrays.expand(np.diff(self.offsets))[0]
+
+    @property
+    def keys(self) -> np.ndarray:
+        """`attribute * width + cell` for each weight."""
+        return self.owners * self.width + self.cells
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_numbers"}
 
     def including(
         self, old: "WeightIndex", new_cells: np.ndarray

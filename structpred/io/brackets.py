@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from structpred.io import files
 
+MAX_DEPTH = 10_000
+
 # A no-break space belongs to a word if it is inside one; some treebanks also indent with it.
 _TOKEN = re.compile(r"[()\n]|[^()\s]+(?:[^\S \t\n]+[^()\s]+)*")
 _NOT_WORDS = ("-NONE-", "CODE")  # traces, and markup
@@ -101,6 +103,11 @@ def numbered_trees(path: files.PathLike, encoding: str) -> Iterator[tuple[int, T
         if token == "\n":
             line += 1
         elif token == "(":
+            if len(stack) == MAX_DEPTH:
+                raise ValueError(
+                    f"{name}:{stack[0].line}: the tree is over the limit of {MAX_DEPTH:,} brackets "
+                    "deep; is a ')' missing?"
+                )
             if stack:
                 stack[-1].has_children = True
             stack.append(_Node(line, len(tree.words), len(tree.brackets)))

@@ -1,4 +1,4 @@
-"""Labelled sequences in columns, CoNLL-U or lines, read so that they can be written back."""
+"""Labelled sequences in columns, CoNLL-U, CRFsuite's format or lines, read to be written back."""
 
 import dataclasses
 import re
@@ -7,11 +7,11 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from structpred.features.template import Columns
-from structpred.io import files
+from structpred.io import crfsuite, files
 from structpred.io import lines as line_files
 from structpred.io.lines import DOCUMENT_MARKER
 
-FORMATS = ("columns", "conllu", "lines")
+FORMATS = ("columns", "conllu", "crfsuite", "lines")
 CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 
 # Only these separate fields. `str.split` would also break a token at U+00A0 or U+2028.
@@ -25,10 +25,12 @@ class Corpus:
 
     Attributes:
       name: of the file, for messages.
-      format: one of `FORMATS`. For "lines", the fields are the text and the label.
+      format: one of `FORMATS`. For "lines", the fields are the text and the label; for
+        "crfsuite", the attributes, as `sp.features.FeatureDicts` reads them, and the label.
       columns: the fields of the tokens.
       lines: all lines of the file.
       token_lines: for each token, its index in `lines`.
+      weights: of the sequences, if the file gives any.
     """
 
     name: str
@@ -36,6 +38,7 @@ class Corpus:
     columns: Columns
     lines: list[str]
     token_lines: list[int]
+    weights: list[float] | None = None
 
     @property
     def width(self) -> int:
@@ -62,28 +65,50 @@ class Corpus:
             )
         return int(column) % self.width
 
-    def with_labels(self, labels: Sequence[str], column: int) -> str:
-        """The file with a label for each token: in `column` for CoNLL-U, or as a last field."""
+    def with_labels(
+        self, labels: Sequence[str], column: int, confidences: Sequence[float] | None = None
+    ) -> str:
+        """The file with a label for each token: in `column` for CoNLL-U, else in its usual place.
+
+        Columns get it as a last field, and any confidence after that; CoNLL-U has that in MISC.
+        """
         if self.format == "lines":
             texts = self.columns.fields[0] if labels else ()
             return line_files.labelled(self.lines, self.token_lines, texts, labels)
-        lines = self.lines.copy()
-        is_spaced = self.width > 1 and "\t" not in lines[self.token_lines[0]]
-        separator = " " if is_spaced and not any(" " in label for label in set(labels)) else "\t"
-        for index, label in zip(self.token_lines, labels, strict=True):
-            if self.format == "conllu":
-                fields = lines[index].split("\t")
-                fields[column] = label
-                lines[index] = "\t".join(fields)
-            else:
-                lines[index] = _append(lines[index], label, separator)
-        if self.format == "columns":
-            # Scorers want as many fields on a marker line as on the others.
-            lines = [_append(line, "O", separator) if _is_marker(line) else line for line in lines]
+        shown = None if confidences is None else [f"{value:.6f}" for value in confidences]
+        if self.format == "crfsuite":
+            lines = crfsuite.labelled(self.lines, self.token_lines, labels, self.width == 2)
+        elif self.format == "conllu":
+            lines = self._replaced(labels, column, shown)
+        else:
+            lines = self._appended(labels, shown)
         text = "\n".join(line if line.strip(_BLANK) else "" for line in lines)
         if self.format == "conllu" and labels:
             return text.rstrip("\n") + "\n\n"
         return text + "\n" if text and not text.endswith("\n") else text
+
+    def _replaced(self, labels: Sequence[str], column: int, shown: list[str] | None) -> list[str]:
+        lines = self.lines.copy()
+        for token, (index, label) in enumerate(zip(self.token_lines, labels, strict=True)):
+            fields = list(_conllu_fields(lines[index]))
+            fields[column] = label
+            if shown:
+                notes = (x for x in fields[-1].split("|") if not re.fullmatch("_|Confidence=.*", x))
+                fields[-1] = "|".join([*notes, f"Confidence={shown[token]}"])
+            lines[index] = "\t".join(fields)
+        return lines
+
+    def _appended(self, labels: Sequence[str], shown: list[str] | None) -> list[str]:
+        is_spaced = self.width > 1 and "\t" not in self.lines[self.token_lines[0]]
+        separator = " " if is_spaced and not any(" " in label for label in set(labels)) else "\t"
+        if shown is not None:
+            labels = list(map(separator.join, zip(labels, shown, strict=True)))
+        # Scorers want as many fields on a marker line as on the others.
+        filler = "O" if shown is None else f"O{separator}1.000000"
+        lines = [_append(x, filler, separator) if _is_marker(x) else x for x in self.lines]
+        for index, label in zip(self.token_lines, labels, strict=True):
+            lines[index] = _append(lines[index], label, separator)
+        return lines
 
 
 def _append(line: str, field: str, separator: str) -> str:
@@ -112,11 +137,11 @@ def read_corpus(
 
     Args:
       path: a file, which may be gzipped, or `-` for standard input.
-      format: "columns", "conllu" or "lines"; by default as the extension says, else columns.
+      format: one of `FORMATS`; by default as the extension says, else columns.
       encoding: of the text.
       widths: for columns, the numbers of fields to accept; by default any.
       tabs_only: for columns, never take a space for a separator.
-      labels: for lines, also accept plain text: a file that is not labelled with these.
+      labels: for lines and crfsuite, take a file that is not labelled with these to have none.
 
     Raises:
       ValueError: naming the file, the line and the cause.
@@ -125,15 +150,19 @@ def read_corpus(
     if format not in FORMATS:
         raise ValueError(f"unknown format {format!r}; there are {', '.join(FORMATS)}")
     name, lines = files.display_name(path), files.read_text(path, encoding).split("\n")
+    starts: Sequence[int]
+    weights = None
     if format == "conllu":
         token_lines, rows, starts = _conllu(name, lines)
+    elif format == "crfsuite":
+        token_lines, rows, starts, weights = crfsuite.parse(name, lines, labels)
     elif format == "lines":
         token_lines, rows = line_files.parse(name, lines, labels)
         starts = _starts(token_lines)
     else:
         token_lines, rows, starts = _columns(name, lines, widths, tabs_only)
     columns = Columns(list(zip(*rows, strict=True)), np.diff([*starts, len(rows)]))
-    return Corpus(name, format, columns, lines, token_lines)
+    return Corpus(name, format, columns, lines, token_lines, weights)
 
 
 def _starts(token_lines: list[int]) -> list[int]:
@@ -177,7 +206,15 @@ def _columns(
     hint = " (for CoNLL-U, give --format=conllu)" if line.startswith("# ") and usual == 10 else ""
     if all(line_files.LABEL.match(lines[i]) for i in token_lines[:20]):
         hint = " (for lines that start with a <label>, give --format=lines)"
+    if all(looks_like_crfsuite(_split_at_blanks(lines[i])) for i in token_lines[:20]):
+        hint = " (for a label and then attributes, give --format=crfsuite)"
     raise ValueError(f"{name}:{token_lines[token] + 1}: {cause}: {line[:60]!r}{hint}")
+
+
+def looks_like_crfsuite(fields: Sequence[str]) -> bool:
+    """Whether a line is a weight, or has several fields such as `w[0]=a` after one that is not."""
+    is_named = ["=" in field[1:] for field in fields]
+    return fields[0].startswith("@weight:") or (not is_named[0] and sum(is_named) > 1)
 
 
 def _has_empty_cell_and_space(lines: list[str], token_lines: list[int]) -> bool:
@@ -197,6 +234,14 @@ def _fields(count: int) -> str:
     return "1 field" if count == 1 else f"{count} fields"
 
 
+def _conllu_fields(line: str) -> tuple[str, ...]:
+    """An editor may have turned tabs into spaces. No field is empty, so ten runs are ten fields."""
+    fields = _split_at_tabs(line.lstrip(_BLANK))
+    spaced = () if len(fields) == len(CONLLU_FIELDS) else _split_at_blanks(line)
+    # Where tabs divide most of the line, a space may be inside a word, and a field missing.
+    return spaced if len(spaced) == len(CONLLU_FIELDS) and len(fields) < 3 else fields
+
+
 def _conllu(name: str, lines: list[str]) -> tuple[list[int], list[tuple[str, ...]], Sequence[int]]:
     token_lines: list[int] = []
     rows: list[tuple[str, ...]] = []
@@ -204,8 +249,8 @@ def _conllu(name: str, lines: list[str]) -> tuple[list[int], list[tuple[str, ...
     for index, line in enumerate(lines):
         if not line.strip(_BLANK):
             words = 0
-        elif not line.startswith("#"):
-            fields = _split_at_tabs(line)
+        elif not line.lstrip(_BLANK).startswith("#"):
+            fields = _conllu_fields(line)
             if len(fields) != len(CONLLU_FIELDS):
                 raise ValueError(
                     f"{name}:{index + 1}: {_fields(len(fields))}, but CoNLL-U has 10, "

@@ -1,8 +1,10 @@
 """Reading text, and writing files so that a failure leaves the old one whole."""
 
+import contextlib
 import errno
 import glob
 import gzip
+import io
 import os
 import shutil
 import sys
@@ -11,6 +13,10 @@ import zlib
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
+MAX_LINE = 2**24
+"""In bytes."""
+
+_PIECE, _GZIP = 2**20, b"\x1f\x8b"
 
 
 def display_name(path: PathLike) -> str:
@@ -18,23 +24,20 @@ def display_name(path: PathLike) -> str:
     return "<stdin>" if path == "-" else str(path)
 
 
-def read_text(path: PathLike, encoding: str = "utf-8") -> str:
+def read_text(path: PathLike, encoding: str = "utf-8", longest_line: int = MAX_LINE) -> str:
     """A file's text, with `\\n` line ends and no byte-order mark. `-` is standard input."""
-    data, name = (
-        sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes(),
-        display_name(path),
-    )
+    name, hint = display_name(path), "name its encoding with --encoding"
+    data = _read_bytes(path, longest_line)
     try:
-        text = (gzip.decompress(data) if name.endswith(".gz") else data).decode(encoding)
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
-        raise ValueError(
-            f"{name}:{line}: the text is not {encoding}; name its encoding with --encoding"
-        ) from None
+        raise ValueError(f"{name}:{line}: the text is not {encoding}; {hint}") from None
     except LookupError:
         raise ValueError(f"unknown text encoding {encoding!r} for --encoding") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"{name}: damaged gzip file: {error}") from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(f"{name}:{line}: a NUL character; if the file is text, {hint}")
     # Files joined with `cat` keep a mark at the start of each.
     return (
         text.replace("\r\n", "\n")
@@ -42,6 +45,28 @@ def read_text(path: PathLike, encoding: str = "utf-8") -> str:
         .removeprefix("\ufeff")
         .replace("\n\ufeff", "\n")
     )
+
+
+def _read_bytes(path: PathLike, longest_line: int) -> bytearray:
+    """In pieces, so that an endless line is refused before it fills the memory."""
+    name, data, line_start = display_name(path), bytearray(), 0
+    with contextlib.ExitStack() as stack:
+        file = io.BufferedReader(sys.stdin.buffer if path == "-" else io.FileIO(path))  # type: ignore[type-var]
+        stack.callback(file.detach if path == "-" else file.close)
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP else file
+        try:
+            while piece := stream.read(min(_PIECE, line_start + longest_line + 1 - len(data))):
+                if (end := max(piece.rfind(b"\n"), piece.rfind(b"\r"))) >= 0:
+                    line_start = len(data) + end + 1
+                data += piece
+                if len(data) - line_start > longest_line:
+                    line = data.count(b"\n") + 1
+                    raise ValueError(
+                        f"{name}:{line}: the line is over the limit of {longest_line:,} bytes"
+                    )
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise ValueError(f"{name}: damaged gzip file: {error}") from None
+    return data
 
 
 def check_writable(path: PathLike) -> None:

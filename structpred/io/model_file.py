@@ -17,7 +17,7 @@ import safetensors.numpy
 
 from structpred.io import files
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _DESCRIPTION = "description.json"
 _KINDS = {
     "params": "parameters for sp.load",
@@ -48,7 +48,8 @@ def read(path: files.PathLike, kind: str) -> tuple[Any, dict[str, np.ndarray]]:
         tensors = {name: file.get_tensor(name) for name in list(file.keys())}
     if header.get("sha256") != _checksum(tensors):
         raise ValueError(f"{path}: the model file is damaged: its checksum does not match")
-    return json.loads(tensors.pop(_DESCRIPTION).tobytes()), tensors
+    with reporting_damage(path):
+        return json.loads(tensors.pop(_DESCRIPTION).tobytes()), tensors
 
 
 def kind_of(path: files.PathLike) -> str:
@@ -60,10 +61,12 @@ def kind_of(path: files.PathLike) -> str:
 @contextlib.contextmanager
 def _opened(path: files.PathLike) -> Iterator[Any]:
     # Gives the usual errors for a missing file or a folder.
-    Path(path).open("rb").close()
+    with Path(path).open("rb") as file:
+        if file.read(4) == b"lCRF":
+            raise ValueError(f"{path}: a model of CRFsuite's, which structpred does not read")
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            yield file
+        with safetensors.safe_open(path, "numpy") as opened:
+            yield opened
     except (safetensors.SafetensorError, TypeError, OSError) as error:
         raise ValueError(f"{path}: damaged, or not a structpred model file ({error})") from None
 
@@ -73,19 +76,47 @@ def reporting_damage(path: files.PathLike) -> Iterator[None]:
     """For building a model from what `read` gave."""
     try:
         yield
-    except (KeyError, TypeError, ValueError, IndexError) as error:
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"{path}: the model file is damaged: {error}") from None
+
+
+def weights_like(zeros: dict[str, np.ndarray], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """The stored weights under each of these names, which must be finite and of these shapes."""
+    found = {name: arrays[f"weights.{name}"] for name in zeros}
+    for name, weights in found.items():
+        if weights.shape != zeros[name].shape or weights.dtype.kind != "f":
+            raise ValueError("its tables do not fit together")
+        if not np.isfinite(weights).all():
+            raise ValueError("a weight is not finite")
+    return found
+
+
+def require_form(value: Any, form: Any, name: str = "description") -> None:
+    """A form is a type or a union of types, `[form]` for a list of such, or a dict of forms."""
+    if not isinstance(value, type(form) if isinstance(form, list | dict) else form):
+        raise ValueError(f"its {name} cannot be {value!r:.30}")
+    if isinstance(form, dict):
+        for key, own in form.items():
+            require_form(value[key], own, key)
+    elif isinstance(form, list) and not (form == [str] and set(map(type, value)) == {str}):
+        for item in value:
+            require_form(item, form[0], name)
+
+
+def require_readable(name: object, version: int) -> None:
+    """Refuses a format of a later release."""
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{name}: the model has format {version}, newer than this structpred's "
+            f"{FORMAT_VERSION}; upgrade structpred"
+        )
 
 
 def _check_header(path: files.PathLike, header: dict[str, str], kind: str) -> None:
     version = header.get("structpred", "")
-    if not version.isdecimal():
+    if not version.isdecimal() or len(version) > 9:
         raise ValueError(f"{path}: damaged, or not a structpred model file")
-    if int(version) > FORMAT_VERSION:
-        raise ValueError(
-            f"{path}: the model has format {version}, newer than this structpred's "
-            f"{FORMAT_VERSION}; upgrade structpred"
-        )
+    require_readable(path, int(version))
     if header.get("kind") != kind:
         found = _KINDS.get(header.get("kind", ""), "a damaged or newer kind of model")
         raise ValueError(f"{path}: the file holds {found}, not {_KINDS[kind]}")
@@ -118,7 +149,14 @@ def load(path: files.PathLike, like: Any = None) -> Any:
     """
     outline, arrays = read(path, "params")
     if like is None:
-        return _rebuild(outline, arrays, path)
+        with reporting_damage(path):
+            classes: list[str] = []
+            tree = _rebuild(outline, arrays, classes)
+        if classes:
+            raise ValueError(
+                f"{path}: the parameters hold a {classes[0]}; give an example as `like`"
+            )
+        return tree
     wanted = _named_leaves(like)
     for name in sorted(wanted.keys() ^ arrays.keys()):
         where = "the file but not in `like`" if name in arrays else "`like` but not in the file"
@@ -149,13 +187,13 @@ def _outline(tree: Any, names: Any) -> Any:
     return leaves[0] if jax.tree_util.all_leaves([tree]) else {"opaque": type(tree).__name__}
 
 
-def _rebuild(outline: Any, arrays: dict[str, np.ndarray], path: files.PathLike) -> Any:
+def _rebuild(outline: Any, arrays: dict[str, np.ndarray], classes: list[str]) -> Any:
+    """Lists in `classes` the nodes that it cannot make."""
     if not isinstance(outline, dict):
-        return outline and arrays[outline]
+        return None if outline is None else arrays[outline]
     ((kind, content),) = outline.items()
     if kind == "opaque":
-        raise ValueError(f"{path}: the parameters hold a {content}; give an example as `like`")
+        return classes.append(content)
     if kind == "dict":
-        return {key: _rebuild(child, arrays, path) for key, child in content}
-    children = [_rebuild(child, arrays, path) for child in content]
-    return children if kind == "list" else tuple(children)
+        return {key: _rebuild(child, arrays, classes) for key, child in content}
+    return {"list": list, "tuple": tuple}[kind](_rebuild(x, arrays, classes) for x in content)

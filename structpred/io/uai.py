@@ -15,6 +15,7 @@ from structpred.structures.factor_graph import FactorGraph
 from structpred.structures.parts import Parts
 
 _MAX_CELLS = 2**28  # variables times the largest cardinality
+_MAX_LINE = 2**30  # bytes; one may hold a whole table
 
 
 def read_uai(
@@ -87,7 +88,8 @@ class _Words:
     """A file's words in turn. Line breaks mean nothing, and `#` starts a comment."""
 
     def __init__(self, path: PathLike, encoding: str) -> None:
-        self.name, self._text = display_name(path), re.sub("#.*", "", read_text(path, encoding))
+        self.name = display_name(path)
+        self._text = re.sub("#.*", "", read_text(path, encoding, _MAX_LINE))
         self._words, self._taken = self._text.split(), 0
 
     @property

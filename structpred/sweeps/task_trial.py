@@ -15,10 +15,9 @@ from structpred.sweeps.grid import Point
 from structpred.sweeps.plain import canonical, checksum, plain
 from structpred.tasks import objectives
 from structpred.tasks.part_model import PartOptions
-from structpred.training.result import Status
 
 _PER_TRAINING = ("objective", "l1", "l2", "max_iterations", "tolerance", "seed")
-_NOT_OPTIONS = ("dev", "patience", "workdir", "retrainable", "warm_start")
+_NOT_OPTIONS = ("dev", "patience", "workdir", "retrainable", "warm_start", "anchor")
 _START = "start.safetensors"
 
 
@@ -116,8 +115,7 @@ class TaskTrial:
         data_key = checksum([shared, sorted(options), objectives.family(objective)])
         model = self._train(splits["train"], options, data_key, workdir)
         result = model.result
-        if result.status is Status.DIVERGED:
-            raise ValueError("training diverged")
+        result.require_usable()
         of_lines = self._notes.get("file", {}).get("format") == "lines"
         found: dict[str, Any] = {
             f"{split}_{name}": score

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from jax import Array
@@ -28,6 +28,7 @@ class ConstituencyParser(PartModel):
     """
 
     kind = "constituency"
+    _settings_form: ClassVar = {"tags": [str]}
 
     @classmethod
     def train(

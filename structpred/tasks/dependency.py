@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from jax import Array
@@ -12,6 +12,7 @@ from structpred import metrics
 from structpred.features import Columns, arrays, part_templates
 from structpred.features.part_scorer import GoldParts
 from structpred.features.scorer import Params
+from structpred.io import model_file
 from structpred.structures.checks import ABSENT, UNKNOWN
 from structpred.structures.dependency_tree import DependencyTree
 from structpred.tasks import heads as gold_heads
@@ -49,6 +50,12 @@ class DependencyParser(PartModel):
     """
 
     kind = "dependency"
+    _settings_form: ClassVar = {
+        "projective": bool,
+        "single_root": bool,
+        "reads": [str],
+        "tags": {"upos": [str], "xpos": [str]},
+    }
 
     labeller: Tagger | None = None
 
@@ -213,6 +220,7 @@ class DependencyParser(PartModel):
         if "labeller" in description:
             own = {n.partition(".")[2]: x for n, x in tensors.items() if n.startswith("labeller.")}
             model.labeller = Tagger(**tagger_file.unpack(description["labeller"], own, None))
+            model_file.require_form(model.labeller.notes, {"of_roots": [bool], "of_others": [bool]})
         return model
 
 

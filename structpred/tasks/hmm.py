@@ -44,7 +44,7 @@ def estimate(
     attribute, emitter = index.find(unary.names)[unary.ids], unary.per_entry(gold)
     amount = unary.per_entry(weights) * (1 if unary.values is None else unary.values)
     kept = attribute >= 0
-    weight_keys = index.owners * labels + index.cells
+    weight_keys = index.keys
     slot = np.searchsorted(weight_keys, attribute[kept].astype(np.int64) * labels + emitter[kept])
     counts = np.bincount(slot, amount[kept], len(weight_keys))
 

@@ -1,6 +1,7 @@
 """A tagger's labels: their numbers, and the chunk scheme that they follow."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,24 +12,32 @@ from structpred.structures.checks import ABSENT, UNKNOWN
 
 Label = str | int
 MAX_LABELS = 2000
+MOST_LABELS = 10_000
+"""Whatever `max_labels` says: their pairs must stay within a model's weights."""
 SCHEMES = {"bio": constraints.bio, "iobes": constraints.iobes}
+_CHOICES = set, frozenset, list, tuple
 
 
-def flatten(labels: Sequence[Sequence[Any]], lengths: np.ndarray) -> list[Label | None]:
-    """One label per token, checked against the lengths of the input sequences."""
+def flatten(
+    labels: Sequence[Sequence[Any]], lengths: np.ndarray, also: tuple[type, ...] = ()
+) -> list[Any]:
+    """One label, None or instance of `also` per token, checked against the input's lengths."""
     labels = list(labels)
     if len(labels) != len(lengths):
         raise ValueError(f"there are {len(lengths)} sequences, but labels for {len(labels)}")
-    flat: list[Label | None] = []
+    flat: list[Any] = []
     for number, (sequence, length) in enumerate(zip(labels, lengths.tolist(), strict=True)):
         if isinstance(sequence, str) or not hasattr(sequence, "__len__"):
             raise TypeError(f"sequence {number}: expected a list of labels, not {sequence!r:.40}")
         if len(sequence) != length:
             raise ValueError(f"sequence {number} has {length} tokens, but {len(sequence)} labels")
+        if {str, int}.issuperset(map(type, sequence)):
+            flat.extend(sequence)
+            continue
         for position, label in enumerate(sequence):
             if isinstance(label, np.generic):
                 label = label.item()
-            if not (label is None or isinstance(label, str | int)):
+            if not (label is None or isinstance(label, (str, int, *also))):
                 raise TypeError(
                     f"sequence {number}, token {position}: a label is a string, an integer or "
                     f"None, not {label!r:.40}"
@@ -48,12 +57,19 @@ def inventory(flat: list[Label | None], old: Sequence[Label], limit: int) -> lis
             "out, or use strings as labels"
         )
     labels = [*old, *sorted(new - set(old), key=lambda label: (isinstance(label, str), label))]
-    if len(labels) > limit:
+    if len(labels) > (limit := min(limit, MOST_LABELS)):
         raise ValueError(
-            f"there are {len(labels):,} different labels, over the limit of {limit:,}; "
-            "were words given as the labels? If not, raise max_labels"
+            f"there are {len(labels):,} different labels, over the limit of {limit:,}; were words "
+            "given as the labels?" + " If not, raise max_labels" * (len(labels) <= MOST_LABELS)
         )
     return labels
+
+
+def is_inventory(labels: Any) -> bool:
+    """Whether `inventory` could have given these."""
+    if not isinstance(labels, list) or not all(isinstance(x, str | int) for x in labels):
+        return False
+    return 0 < len(set(labels)) == len(labels) <= MOST_LABELS
 
 
 def numbered(flat: list[Label | None], labels: Sequence[Label]) -> np.ndarray:
@@ -63,6 +79,55 @@ def numbered(flat: list[Label | None], labels: Sequence[Label]) -> np.ndarray:
         return np.fromiter(map(numbers.__getitem__, flat), np.int32, len(flat))
     except KeyError as error:
         raise ValueError(f"the model has no label {error}") from None
+
+
+def allowed(known: Any, lengths: np.ndarray, labels: Sequence[Label]) -> np.ndarray:
+    """[N, L] booleans, from a label, a collection of labels or None for each token."""
+    flat = flatten(known, lengths, _CHOICES)
+    numbers = numbered([None if isinstance(x, _CHOICES) else x for x in flat], labels)[:, None]
+    found = (numbers == UNKNOWN) | (numbers == np.arange(len(labels)))
+    for row, choice in zip(found, flat, strict=True):
+        if isinstance(choice, _CHOICES):
+            row[:] = np.isin(np.arange(len(labels)), numbered(list(choice), labels))
+    return found
+
+
+def label_pairs(pairs: Collection[Sequence[Label]]) -> tuple[tuple[Label, Label], ...]:
+    """In the form that `rules` takes and a file holds."""
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise TypeError(f"forbidden transitions are (previous, label) pairs, not {pairs!r:.60}")
+    return tuple(tuple(flatten([pair], np.array([2]))) for pair in pairs)
+
+
+@functools.lru_cache(16)
+def rules(
+    labels: tuple[Label, ...], scheme: str | None, forbidden: tuple[tuple[Label, Label], ...]
+) -> dict[str, np.ndarray]:
+    """Arguments for `Chain.constrain`."""
+    if scheme not in (None, *SCHEMES):
+        raise ValueError(f"scheme must be None, 'bio' or 'iobes', not {scheme!r}")
+    found = SCHEMES[scheme](labels) if scheme else {}  # type: ignore[arg-type]
+    if forbidden:
+        pairs = numbered([label for pair in forbidden for label in pair], labels).reshape(-1, 2)
+        if (pairs == UNKNOWN).any():
+            raise ValueError("a forbidden transition needs two labels, not None")
+        found.setdefault("transitions", np.ones((len(labels),) * 2, bool))[*pairs.T] = False
+    return found
+
+
+def span_rules(labels: Sequence[Label]) -> tuple[list[Any], np.ndarray]:
+    """What each label calls its span (None if it is in none), and [L, L]: whether j continues i's.
+
+    Spans are chunks if the labels mark chunks, and otherwise runs of one label.
+    """
+    if not is_chunk_encoding(labels):
+        return list(labels), np.eye(len(labels), dtype=bool)
+    tags = [constraints.split_tag(str(label)) for label in labels]
+    roles, kinds = map(np.array, zip(*tags, strict=True))
+    joins = np.isin(roles, ["B", "I"])[:, None] & np.isin(roles, ["I", "E"])
+    return [None if role in ("O", "") else kind for role, kind in tags], joins & (
+        kinds[:, None] == kinds
+    )
 
 
 def scheme_followed(labels: Sequence[Any], gold: np.ndarray, is_first: np.ndarray) -> str | None:

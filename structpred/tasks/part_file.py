@@ -8,8 +8,17 @@ from structpred.features import Template
 from structpred.features.pairs import PairTemplate, PairVocabulary
 from structpred.features.part_scorer import PartScorer
 from structpred.features.weight_index import WeightIndex
+from structpred.io import model_file
+from structpred.tasks.labels import is_inventory
 
 _PLAIN = ("labels", "settings", "notes")
+_FORM: dict[str, Any] = {
+    "labels": [str],
+    "settings": {"objective": str, "fields": int},
+    "notes": dict,
+    "pairs": {"templates": [[str]], "names": [str]},
+    "tokens": {"template": str | None, "names": [str]},
+}
 
 
 def pack(model: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -28,11 +37,17 @@ def pack(model: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return description, tensors | {"pairs.keys": scorer.vocabulary.keys}
 
 
-def unpack(description: Any, tensors: dict[str, np.ndarray], roles: int) -> dict[str, Any]:
-    """The fields of a PartModel."""
+def unpack(
+    description: Any, tensors: dict[str, np.ndarray], roles: int, settings: dict
+) -> dict[str, Any]:
+    """The fields of a PartModel, but for its `params`. `settings` is the form of its own."""
+    model_file.require_form(description, _FORM | {"settings": _FORM["settings"] | settings})
     count, pairs, tokens = len(description["labels"]), description["pairs"], description["tokens"]
     templates = [PairTemplate(*each) for each in pairs["templates"]]
-    vocabulary = PairVocabulary(templates, pairs["names"], tensors["pairs.keys"].astype(np.int64))
+    keys = tensors["pairs.keys"].astype(np.int64, casting="safe")
+    vocabulary = PairVocabulary(templates, pairs["names"], keys)
+    if not (is_inventory(description["labels"]) and vocabulary.is_sound()):
+        raise ValueError("its tables do not fit together")
 
     def index(kind: str, width: int, names: Any) -> WeightIndex:
         found = WeightIndex(width, names, tensors[f"{kind}.offsets"], tensors[f"{kind}.cells"], {})
@@ -46,7 +61,4 @@ def unpack(description: Any, tensors: dict[str, np.ndarray], roles: int) -> dict
         tokens["template"] and Template(tokens["template"], "the model's template"),
         index("tokens", roles * count, tokens["names"]),
     )
-    weights = {
-        name.partition(".")[2]: x for name, x in tensors.items() if name.startswith("weights.")
-    }
-    return {name: description[name] for name in _PLAIN} | {"scorer": scorer, "params": weights}
+    return {name: description[name] for name in _PLAIN} | {"scorer": scorer, "params": {}}

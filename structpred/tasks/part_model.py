@@ -62,6 +62,7 @@ class PartModel(Retrainable, abc.ABC):
 
     kind: ClassVar[str]
     _roles: ClassVar[int] = 2
+    _settings_form: ClassVar[dict[str, Any]]  # for `model_file.require_form`
 
     labels: list[str]
     scorer: PartScorer
@@ -117,10 +118,9 @@ class PartModel(Retrainable, abc.ABC):
 
     @classmethod
     def _unpacked(cls, description: Any, tensors: dict[str, np.ndarray]) -> Self:
-        model = cls(**part_file.unpack(description, tensors, cls._roles))
+        model = cls(**part_file.unpack(description, tensors, cls._roles, cls._settings_form))
         zeros = model.scorer.zeros() | model._further_params()
-        if jax.tree.map(np.shape, zeros) != jax.tree.map(np.shape, model.params):
-            raise ValueError("its tables do not fit together")
+        model.params = model_file.weights_like(zeros, tensors)
         return model
 
     def __repr__(self) -> str:

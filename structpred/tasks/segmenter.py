@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +17,7 @@ from structpred.structures.constraints import split_tag
 from structpred.structures.semi_markov import SemiMarkov
 from structpred.tasks import labels as label_sets
 from structpred.tasks.part_model import PartModel, PartOptions, labelled_cells
+from structpred.tasks.sentences import require_scorable
 
 Tags = Sequence[Sequence[str]]
 USUAL_MAX_LENGTH = 10
@@ -29,6 +30,7 @@ class Segmenter(PartModel):
     """
 
     kind, _roles = "segment", 3
+    _settings_form: ClassVar = {"max_length": int, "roles": str}
 
     @classmethod
     def train(
@@ -70,6 +72,7 @@ class Segmenter(PartModel):
         longest = min(int(sizes.max()), USUAL_MAX_LENGTH) if max_length is None else max_length
         require_at_least(1, max_length=longest)
         longest = min(longest, int(table.lengths.max()))
+        require_scorable(table.lengths, longest * len(labels))
         owner, nth = arrays.expand(-(-sizes // longest))
         first, stops = arrays.offsets_of(sizes)[owner] + nth * longest, np.cumsum(sizes)[owner]
         numbers = label_sets.numbered([label for _, label in found], labels)[owner]
@@ -122,7 +125,9 @@ class Segmenter(PartModel):
         return table, lambda found: metrics.tagging_report(gold, list(map(self._tags, found)))["f1"]
 
     def _table(self, sequences: Any) -> Columns:
-        return Columns.of(sequences, self.fields)
+        table = Columns.of(sequences, self.fields)
+        require_scorable(table.lengths, self.settings["max_length"] * len(self.labels))
+        return table
 
     def _tags(self, output: np.ndarray) -> list[str]:
         tags, (begin, inside, end, single) = [], self.settings["roles"]

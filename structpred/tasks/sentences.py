@@ -1,9 +1,14 @@
-"""Which sentences a parser refuses: those too long, and those whose tags it cannot read."""
+"""Which sequences a task refuses: those too long, and those whose tags a parser cannot read."""
 
 from collections.abc import Collection, Iterable, Sequence
 
+import numpy as np
+
 MAX_WORDS = 500
 """Time grows with the cube of the length."""
+
+MAX_SCORES = 2**28
+"""Of one sequence of a tagger or a segmenter."""
 
 _TOO_MANY_FOR_CHANCE = 5  # words in a row with unseen tags
 
@@ -11,12 +16,12 @@ _TOO_MANY_FOR_CHANCE = 5  # words in a row with unseen tags
 class SentenceError(ValueError):
     """Has the sentence's number, for a caller that can name its place in a file."""
 
-    def __init__(self, number: int, cause: str) -> None:
-        super().__init__(number, cause)
-        self.number, self.cause = number, cause
+    def __init__(self, number: int, cause: str, noun: str = "sentence") -> None:
+        super().__init__(number, cause, noun)
+        self.number, self.cause, self._noun = number, cause, noun
 
     def __str__(self) -> str:
-        return f"sentence {self.number}: {self.cause}"
+        return f"{self._noun} {self.number}: {self.cause}"
 
 
 def require_parsable(lengths: Iterable[int]) -> None:
@@ -25,6 +30,19 @@ def require_parsable(lengths: Iterable[int]) -> None:
         if length > MAX_WORDS:
             cause = f"{length:,} words are over the limit of {MAX_WORDS} for parsing"
             raise SentenceError(number, f"{cause}; divide the text into sentences")
+
+
+def require_scorable(lengths: np.ndarray, scores_per_token: int) -> None:
+    """Refuses a sequence whose scores would not fit in memory, before any is allocated."""
+    limit = MAX_SCORES // scores_per_token
+    if lengths.max(initial=0) > limit:
+        number = int(np.argmax(lengths > limit))
+        raise SentenceError(
+            number,
+            f"{lengths[number]:,} tokens are over the limit of {limit:,} for one sequence with "
+            f"{scores_per_token:,} scores a token; divide it",
+            "sequence",
+        )
 
 
 def require_known_tags(

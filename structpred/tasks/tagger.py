@@ -1,34 +1,30 @@
 """A sequence tagger: features, a linear scorer and a Chain, trained by `sp.fit`."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
-import jax
 import numpy as np
 
 from structpred import metrics
-from structpred.features import Extractor, Features, LinearScorer, arrays
+from structpred.features import Extractor, Features, LinearScorer, growth
 from structpred.features.groups import TRANSITIONS, LeftOut
-from structpred.features.scorer import ChainInputs, Params
+from structpred.features.scorer import Params, table
 from structpred.io.files import PathLike
 from structpred.structures.chain import Chain
-from structpred.structures.checks import ABSENT
-from structpred.tasks import hmm, tagger_file
+from structpred.tasks import explanation, hmm, tagger_file, tagger_training
 from structpred.tasks import labels as label_sets
+from structpred.tasks.decoding import Decoding, Labelling, Span
 from structpred.tasks.extraction import Extracted
 from structpred.tasks.labels import Label
-from structpred.tasks.options import Options, Retrainable, Trainer
+from structpred.tasks.options import Options, Retrainable
 from structpred.training import batching
 from structpred.training.devices import Choice
-from structpred.training.programs import Program
 from structpred.training.result import FitResult
 
-_MINIBATCH_POSITIONS = 2**10
-
 Labels = Sequence[Sequence[Label | None]]
-_Encoded = list[tuple[batching.Block, ChainInputs]]
+Known = Sequence[Sequence[Label | Collection[Label] | None]]
+"""For each token: its label, a set of labels that it may have, or None for any."""
 
 
 class Weight(NamedTuple):
@@ -56,6 +52,7 @@ class Tagger(Retrainable):
       fields: how many fields a token has, if `features` reads fields, as a template does.
       notes: any JSON data to keep in the model file.
       result: how training went; None after loading.
+      forbidden: (previous, label) pairs that no prediction has.
 
     >>> tagger = Tagger.train([["a", "cat"], ["a", "dog"]], [["DET", "NOUN"]] * 2)
     >>> tagger.predict([["a", "bird"]])
@@ -71,6 +68,7 @@ class Tagger(Retrainable):
     fields: int | None
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)
     result: FitResult | None = None
+    forbidden: tuple[tuple[Label, Label], ...] = ()
 
     @classmethod
     def train(
@@ -85,12 +83,17 @@ class Tagger(Retrainable):
         pairs: str = "observed",
         min_count: int = 1,
         order: int = 1,
+        transitions: str | None = None,
+        min_freq: float = 0,
+        classes: Sequence[Label] = (),
         weights: Sequence[float] | None = None,
         dev: tuple[Any, Labels] | None = None,
         patience: int | None = 20,
         max_iterations: int | None = None,
         constrain: bool = True,
+        forbidden: Collection[tuple[Label, Label]] | None = None,
         warm_start: "Tagger | None" = None,
+        anchor: bool = False,
         max_labels: int = label_sets.MAX_LABELS,
         without: Sequence[str] = (),
         tolerance: float = 1e-5,
@@ -109,13 +112,17 @@ class Tagger(Retrainable):
             and `FeatureDicts` for dicts and vectors.
           objective: crf, memm, pseudolikelihood, softmax_margin, perceptron, hinge or hmm.
           l1, l2: the penalties; `l2` is 1 by default, but 0 for the perceptron and the HMM.
-          pairs, min_count, order: as in `LinearScorer.build`.
+          pairs, min_count, order, transitions, min_freq: as in `LinearScorer.build`.
+          classes: labels to number first, in this order; the others are sorted.
           weights: one for each sequence.
           dev: sequences and labels on which to stop early, by chunk F1 or else by accuracy.
           patience, max_iterations, tolerance, devices, workdir, progress: as in `sp.fit`.
           constrain: if the training labels obey BIO or IOBES, hold predictions to it.
+          forbidden: (previous, label) pairs to keep out of predictions; by default a warm start's.
           warm_start: start from this tagger's features, labels and weights, and add new ones. Order
-            2 stays order 2.
+            2 stays order 2. A weight that the data alone would not have is drawn to its old value
+            by the penalties, and not to 0.
+          anchor: draw every weight to its old value, as suits data that is only an addition.
           max_labels: refuse more labels than this, since cost grows with their square.
           without: names of features to leave out, in which `*` is any text; or `transitions`.
           seed: of the order of the minibatches, for the perceptron and the hinge loss.
@@ -127,6 +134,10 @@ class Tagger(Retrainable):
         )
         if objective == "hmm" and (dev or warm_start or without or pairs != "observed"):
             raise ValueError("an HMM is counted: it takes no dev, pairs, without or warm start")
+        if objective == "hmm" and (transitions or min_freq):
+            raise ValueError("an HMM is counted: it takes no transitions or min_freq")
+        if anchor and not warm_start:
+            raise ValueError("anchor needs a warm start")
         if objective == "hmm" and order != 1:
             raise ValueError("an HMM has order 1")
         if warm_start and warm_start.objective == "hmm":
@@ -138,60 +149,72 @@ class Tagger(Retrainable):
         corpus = Extracted.of(sequences, features, objective)
         extracted = LeftOut(without).from_features(_for_objective(corpus.features, objective))
         flat = label_sets.flatten(labels, extracted.lengths)
-        names = label_sets.inventory(flat, warm_start.labels if warm_start else (), max_labels)
+        first = label_sets.flatten([classes], np.array([len(classes)]))
+        first = list(dict.fromkeys([*(warm_start.labels if warm_start else ()), *first]))
+        names = label_sets.inventory(flat, first, max_labels)
+        if forbidden is None:
+            forbidden = warm_start.forbidden if warm_start else ()
+        forbidden = label_sets.label_pairs(forbidden)
+        label_sets.rules(tuple(names), None, forbidden)
         gold = label_sets.numbered(flat, names)
         options.require_labels(None in flat)
         example_weights = _example_weights(weights, len(extracted.lengths))
 
         order = 2 if warm_start and warm_start.scorer.order == 2 and order == 1 else order
-        scorer = LinearScorer.build(
-            extracted, gold, len(names), pairs=pairs, min_count=min_count, order=order
-        )
-        params = scorer.zeros()
+        choices: Any = {"pairs": pairs, "transitions": transitions, "order": order}
+        choices |= {"min_count": min_count, "min_freq": min_freq, "weights": example_weights}
+        scorer = LinearScorer.build(extracted, gold, len(names), **choices)
+        params, centre = scorer.zeros(), None
         if warm_start:
-            scorer, params = scorer.including(warm_start.scorer, warm_start.params)
+            is_seen = np.isin(np.arange(len(names)), gold)
+            scorer, params, is_own = growth.grow(
+                scorer, is_seen, warm_start.scorer, warm_start.params
+            )
+            centre = {name: x * (anchor | ~is_own[name]) for name, x in params.items()}
             constrain = constrain and warm_start.scheme is not None
         scheme = label_sets.scheme_followed(names, gold, extracted.is_first) if constrain else None
         untrained = cls(names, corpus.extractor, scorer, params, objective, scheme, corpus.fields)
-        trainer = untrained._trainer(extracted, gold, example_weights, dev, options)
-        del corpus, extracted
+        untrained.forbidden = forbidden
+        held_out = dev and (untrained._extract(dev[0]), dev[1])
+        data = tagger_training.Data(extracted, gold, example_weights)
+        trainer = tagger_training.trainer(untrained, data, held_out, centre, options)
+        del corpus, extracted, data, held_out
         return cls._trained_by(trainer, options)
 
-    def _trainer(
-        self, extracted: Features, gold: np.ndarray, weights: np.ndarray, dev: Any, first: Options
-    ) -> Trainer:
-        if self.objective == "hmm":
-            counted = hmm.estimate(self.scorer, extracted, gold, weights.repeat(extracted.lengths))
-            return lambda *_: dataclasses.replace(
-                self, params=counted.params, result=counted, notes={}
-            )
-        size = _MINIBATCH_POSITIONS if first.in_minibatches else None
-        data = [
-            block.batch(inputs, block.take(gold, ABSENT), weights)
-            for block, inputs in self._encode(extracted, size, shares=first.device_count)
-        ]
-        sizes, error = self.scorer.typical_sizes(extracted), dev and self._error_on(*dev)
+    def predict(self, sequences: Any, known: Known | None = None) -> list[list[Label]]:
+        """The best labels for each sequence, among those that agree with `known`."""
+        return self.decoding(sequences, known).best()
 
-        def trainer(options: Options, start: Params | None) -> Tagger:
-            tagger = dataclasses.replace(self, objective=options.objective, notes={})
-            watch = error and functools.partial(error, tagger)
-            tagger.result = options.fit(
-                self.scorer, start or self.params, data, sizes, bool((gold < 0).any()), watch
-            )
-            tagger.params = tagger.result.params
-            return tagger
-
-        return trainer
-
-    def predict(self, sequences: Any, known: Labels | None = None) -> list[list[Label]]:
-        """The best labels for each sequence, holding those of `known` that are not None."""
-        return self._named(*self._query(Chain.argmax, sequences, known))
-
-    def predict_marginals(self, sequences: Any, known: Labels | None = None) -> list[np.ndarray]:
+    def predict_marginals(self, sequences: Any, known: Known | None = None) -> list[np.ndarray]:
         """For each sequence, [T, L] probabilities in the order of `labels`."""
-        marginals, lengths = self._query(Chain.marginals, sequences, known)
-        _require_possible(marginals.reshape(-1, len(self.labels)).sum(1) > 0, lengths)
-        return arrays.split(marginals.reshape(-1, len(self.labels)), lengths)
+        return self.decoding(sequences, known).marginals()
+
+    def predict_n_best(
+        self, sequences: Any, n: int, known: Known | None = None
+    ) -> list[list[Labelling]]:
+        """For each sequence, the n best `(labels, probability)`, or as many as there are."""
+        return self.decoding(sequences, known).n_best(n)
+
+    def predict_spans(self, sequences: Any, known: Known | None = None) -> list[list[Span]]:
+        """The predicted chunks, or else runs of one label, as `(start, stop, label, confidence)`.
+
+        The confidence is the probability of just those labels, with no neighbour joining them.
+        """
+        return self.decoding(sequences, known).spans()
+
+    def probability(self, sequences: Any, labels: Known, known: Known | None = None) -> np.ndarray:
+        """For each sequence, that it agrees with `labels`, which may leave any tokens open."""
+        decoding = self.decoding(sequences, known)
+        event = label_sets.allowed(labels, decoding.features.lengths, self.labels)
+        return decoding.probabilities(event)
+
+    def explain(
+        self, sequence: Any, labels: Sequence[Label | None] | None = None
+    ) -> list[explanation.Explanation]:
+        """What each feature adds to the score of the best labelling that agrees with `labels`."""
+        decoding = self.decoding([sequence], None if labels is None else [labels])
+        y = label_sets.numbered([*decoding.best()[0]], self.labels).tolist()
+        return explanation.explain(self.scorer, self.params, decoding.features, self.labels, y)
 
     def evaluate(self, sequences: Any, labels: Labels) -> dict[str, Any]:
         """`sp.metrics.tagging_report` of the predictions."""
@@ -199,9 +222,18 @@ class Tagger(Retrainable):
 
     def chains(self, sequences: Any) -> Iterator[tuple[batching.Block, Chain]]:
         """The distributions that `predict` decodes, block by block, for any other query."""
-        extracted = self._extract(sequences)
-        for block, inputs in self._encode(extracted):
-            yield block, self._program(_itself)(self.params, inputs, None)
+        return self.decoding(sequences).chains()
+
+    def decoding(self, sequences: Any, known: Known | None = None) -> Decoding:
+        """Builds the features once, for several of `best`, `marginals`, `n_best` and `spans`."""
+        features, labels, is_local = self._extract(sequences), self.labels, self.objective == "memm"
+        allowed = None if known is None else label_sets.allowed(known, features.lengths, labels)
+        return Decoding(self.scorer, self.params, labels, self.rules, is_local, features, allowed)
+
+    @property
+    def rules(self) -> dict[str, np.ndarray]:
+        """`scheme` and `forbidden`, as arguments for `Chain.constrain`."""
+        return label_sets.rules(tuple(self.labels), self.scheme, tuple(self.forbidden))
 
     @property
     def label_names(self) -> list[str]:
@@ -214,9 +246,8 @@ class Tagger(Retrainable):
 
     def transition_weights(self) -> np.ndarray:
         """[L, L]: the plain weight of label i followed by label j."""
-        table = np.zeros(len(self.labels) ** 2, np.float32)
-        table[self.scorer.transition_cells] = self.params["transition"]
-        return table.reshape(len(self.labels), -1)
+        shape = (len(self.labels),) * 2
+        return np.array(table(self.params["transition"], self.scorer.transition_cells, shape))
 
     def strongest_weights(self, count: int, *, transitions: bool = False) -> list[Weight]:
         """The non-zero weights of greatest size: of attributes, or of plain transitions."""
@@ -244,81 +275,6 @@ class Tagger(Retrainable):
         corpus = Extracted.of(sequences, self.features, fields=self.fields)
         return _for_objective(corpus.features, self.objective)
 
-    def _encode(
-        self,
-        features: Features,
-        step: int | None = None,
-        round_shapes: bool = False,
-        shares: int = 1,
-    ) -> _Encoded:
-        """`step` positions, by default all, are to make at least `shares` blocks."""
-        size = batching.block_positions(self.scorer.scores_per_position)
-        if step or shares > 1:
-            size = min(size, -(-(step or int(features.lengths.sum())) // shares))
-        blocks = batching.plan(features.lengths, size, round_shapes=round_shapes)
-        inputs = self.scorer.encode(features, blocks, round_shapes=round_shapes)
-        return list(zip(blocks, inputs, strict=True))
-
-    @functools.cached_property
-    def _programs(self) -> dict[Any, Program]:
-        return {}
-
-    def _program(self, query: Callable[[Chain], Any]) -> Program:
-        """A compiled query of the model's distribution for one block."""
-        scorer, labels, scheme = self.scorer, self.labels, self.scheme
-        is_local = self.objective == "memm"
-
-        def run(params: Params, inputs: Any, known: Any) -> Any:
-            chain = scorer(params, inputs)
-            if scheme:
-                chain = chain.constrain(**label_sets.SCHEMES[scheme](labels))  # type: ignore[arg-type]
-            if is_local:
-                chain = chain.locally_normalized()
-            return query(chain if known is None else chain.given(known))
-
-        if (query, scheme) not in self._programs:
-            self._programs[query, scheme] = Program(run)
-        return self._programs[query, scheme]
-
-    def _query(self, query: Any, sequences: Any, known: Labels | None) -> tuple[Any, np.ndarray]:
-        extracted = self._extract(sequences)
-        held = None
-        if known is not None:
-            held = label_sets.numbered(label_sets.flatten(known, extracted.lengths), self.labels)
-        encoded = self._encode(extracted, round_shapes=True)
-        return self._per_token(query, self.params, encoded, held), extracted.lengths
-
-    def _per_token(
-        self, query: Any, params: Params, encoded: _Encoded, held: np.ndarray | None = None
-    ) -> np.ndarray:
-        params, run = jax.device_put(params), self._program(query)
-        answers = [
-            run(params, inputs, None if held is None else block.take(held))
-            for block, inputs in encoded
-        ]
-        return batching.collect([block for block, _ in encoded], answers)
-
-    def _named(self, numbers: np.ndarray, lengths: np.ndarray) -> list[list[Label]]:
-        _require_possible(numbers != ABSENT, lengths)
-        return arrays.split([self.labels[number] for number in numbers.tolist()], lengths)
-
-    def _error_on(self, sequences: Any, labels: Labels) -> Callable[["Tagger", Params], float]:
-        extracted = self._extract(sequences)
-        if all(label is None for label in label_sets.flatten(labels, extracted.lengths)):
-            raise ValueError("the dev set has no labelled token")
-        encoded = self._encode(extracted)
-
-        def error(tagger: Tagger, params: Params) -> float:
-            best = tagger._per_token(Chain.argmax, params, encoded)
-            report = metrics.tagging_report(labels, self._named(best, extracted.lengths))
-            return 1 - report.get("f1", report["accuracy"])
-
-        return error
-
-
-def _itself(chain: Chain) -> Chain:
-    return chain
-
 
 def _for_objective(features: Features, objective: str) -> Features:
     return hmm.with_hmm_terms(features) if objective == "hmm" else features
@@ -329,12 +285,3 @@ def _example_weights(weights: Sequence[float] | None, count: int) -> np.ndarray:
     if array.shape != (count,) or not np.isfinite(array).all() or (array < 0).any():
         raise ValueError(f"weights must be {count} finite numbers, 0 or more: one per sequence")
     return array
-
-
-def _require_possible(possible: np.ndarray, lengths: np.ndarray) -> None:
-    if not possible.all():
-        sequence = arrays.expand(lengths)[0][np.argmin(possible)]
-        raise ValueError(
-            f"sequence {sequence} has no possible labelling: its known labels break the tag "
-            "scheme, or its scores overflow"
-        )

@@ -14,21 +14,35 @@ from structpred.features import (
 )
 from structpred.features.weight_index import WeightIndex
 from structpred.io import model_file
-from structpred.io.files import PathLike
+from structpred.io.files import MAX_LINE, PathLike
+from structpred.structures.higher_order_chain import require_room
 from structpred.tasks import labels as label_sets
 from structpred.tasks import objectives
 
 _PLAIN = ("labels", "objective", "scheme", "fields", "notes")
+_INDEX = {"names": [str], "dense": [list]}
+_FORM = {"fields": int | None, "notes": dict, "unary": _INDEX, "pair": _INDEX}
+_FEATURE_FORMS = {
+    "template": {"text": str},
+    "dicts": {"on_pairs": [str]},
+    "lines": {"on_pairs": bool},
+    "conjunctions": {"terms": [[str]]},
+    "python": {},
+}
 
 
 def write(path: PathLike, tagger: dict[str, Any]) -> None:
     """Saves the fields of a Tagger."""
-    description, arrays = pack(tagger)
-    # A reader of format 1 would skip the triples without a word.
-    version = tagger["scorer"].order
-    if description["features"]["kind"] in ("lines", "conjunctions") or _is_of_lines(tagger):
-        version = 4
-    model_file.write(path, "tagger", description, arrays, version)
+    model_file.write(path, "tagger", *pack(tagger), version(tagger))
+
+
+def version(tagger: dict[str, Any]) -> int:
+    """The oldest format whose readers skip nothing of it."""
+    if tagger.get("forbidden"):
+        return 5
+    if type(tagger["features"]) in (LineFeatures, Conjunctions) or _is_of_lines(tagger):
+        return 4
+    return tagger["scorer"].order
 
 
 def _is_of_lines(tagger: dict[str, Any]) -> bool:
@@ -41,6 +55,8 @@ def pack(tagger: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     scorer: LinearScorer = tagger["scorer"]
     description = {name: tagger[name] for name in _PLAIN}
     description["features"] = _describe(tagger["features"])
+    if tagger.get("forbidden"):
+        description["forbidden"] = tagger["forbidden"]
     arrays = {f"weights.{name}": weights for name, weights in tagger["params"].items()}
     arrays["transition.cells"] = scorer.transition_cells
     for kind, index in scorer.indexes.items():
@@ -80,15 +96,18 @@ def unpack(
     description: Any, arrays: dict[str, np.ndarray], features: Extractor | None
 ) -> dict[str, Any]:
     """The inverse of `pack`, with `features` in place of the stored ones if given."""
+    model_file.require_form(description, _FORM)
     fields = {name: description[name] for name in _PLAIN}
+    fields["forbidden"] = label_sets.label_pairs(description.get("forbidden", ()))
     fields["scorer"] = scorer = _scorer(description, arrays)
-    fields["params"] = {name: arrays[f"weights.{name}"] for name in scorer.zeros()}
     _check(fields)
+    fields["params"] = model_file.weights_like(scorer.zeros(), arrays)
     return fields | {"features": _features(description["features"], features)}
 
 
 def _features(described: dict[str, Any], given: Extractor | None) -> Extractor | None:
     """Conjunctions are always stored, so what is given again is only their base."""
+    model_file.require_form(described, _FEATURE_FORMS[described["kind"]])
     if described["kind"] == "conjunctions" and not isinstance(given, Conjunctions):
         base = _features(described["base"], given)
         return base and Conjunctions(base, [tuple(term) for term in described["terms"]])
@@ -121,13 +140,20 @@ def _check(fields: dict[str, Any]) -> None:
     scorer: LinearScorer = fields["scorer"]
     cells = [(scorer.transition_cells, scorer.pair.width)]
     if scorer.triple_cells is not None:
+        require_room(scorer.num_labels, 2)
         cells.append((scorer.triple_cells, scorer.num_labels**3))
-    sound = [fields["params"][name].shape == zeros.shape for name, zeros in scorer.zeros().items()]
-    sound += [index.is_sound() for index in scorer.indexes.values()]
-    sound += [bool(((values >= 0) & (values < width)).all()) for values, width in cells]
+    sound = [index.is_sound() for index in scorer.indexes.values()]
+    sound += [_are_ordered_cells(*each) for each in cells]
     sound += [
         fields["objective"] in objectives.NAMES,
-        fields["scheme"] in (None, *label_sets.SCHEMES),
+        label_sets.is_inventory(fields["labels"]),
+        0 <= (fields["fields"] or 0) <= MAX_LINE,
     ]
     if not all(sound):
         raise ValueError("its tables do not fit together")
+    label_sets.rules(tuple(fields["labels"]), fields["scheme"], fields["forbidden"])
+
+
+def _are_ordered_cells(cells: np.ndarray, width: int) -> bool:
+    is_row = cells.ndim == 1 and cells.dtype.kind == "i"
+    return is_row and bool((np.diff(cells, prepend=-1, append=width) > 0).all())

@@ -52,10 +52,10 @@ def collect(blocks: Sequence[Block], values: Sequence[Any]) -> np.ndarray:
     """The inverse of `Block.take`: [rows, T, ...] values for each block as [tokens, ...]."""
     if not blocks:
         return np.zeros(0, np.int32)
-    real = [block.tokens >= 0 for block in blocks]
-    found = np.concatenate([np.asarray(v)[r] for v, r in zip(values, real, strict=True)])
-    result = np.empty_like(found)
-    result[np.concatenate([b.tokens[r] for b, r in zip(blocks, real, strict=True)])] = found
+    real, first = [block.tokens >= 0 for block in blocks], np.asarray(values[0])
+    result = np.empty((sum(map(np.count_nonzero, real)), *first.shape[2:]), first.dtype)
+    for block, is_real, own in zip(blocks, real, values, strict=True):
+        result[block.tokens[is_real]] = np.asarray(own)[is_real]
     return result
 
 
@@ -80,9 +80,11 @@ def plan(
       positions: the size of a block. A longer sequence gets a block to itself.
       pack: lay sequences end to end, so that nearly all blocks have one shape. Otherwise each
         has its own row, and blocks have one shape for each power of two in length.
-      round_shapes: use powers of two, so that other corpora are likely to get the same shapes.
+      round_shapes: choose among a few shapes, which other corpora are likely to get too.
     """
     lengths = np.asarray(lengths, np.int64)
+    if round_shapes and len(lengths) == 1:
+        return [_alone(int(lengths[0]))]
     starts, examples = np.cumsum(lengths) - lengths, np.arange(len(lengths))
     lane = _lane_length(lengths) if pack else -1
     blocks = []
@@ -138,6 +140,18 @@ def _power_of_two(least: int) -> int:
     return 1 << max(int(least) - 1, 0).bit_length()
 
 
+def _power_of_four(least: int) -> int:
+    return 1 << (max(int(least) - 1, 0).bit_length() + 1) // 2 * 2
+
+
+def _alone(length: int) -> Block:
+    """Up to four times the length while that costs little, and then up to twice."""
+    width = min(2 * _power_of_four(-(-max(length, 32) // 2)), 512)
+    tokens = np.arange(max(width, _power_of_two(length)))[None]
+    tokens[0, length:] = -1
+    return Block(tokens, np.zeros(1, np.int32), lengths=np.array([length], np.int32))
+
+
 def _lane_length(lengths: np.ndarray) -> int:
     """Long enough for every sequence but outliers, each of whose shapes costs a compile."""
     if not lengths.size:
@@ -156,15 +170,20 @@ def _packed(
 ) -> list[Block]:
     # Neighbours stay in one block, since they share words and so the block's tables are small.
     ends = np.cumsum(np.maximum(lengths[examples], 1))
+    full = _power_of_two(positions // lane // 2 + 1)  # rows, if shapes are round
     count = _block_count(int(ends[-1]), lane, positions)
+    if round_shapes:
+        count = -(-int(ends[-1]) // (full * lane * 15 // 16))
     cuts = np.searchsorted(ends, np.arange(1, count) * ends[-1] / count)
     groups = [group for group in np.split(examples, cuts) if group.size]
     places = [_best_fit(lengths[group], lane) for group in groups]
     rows = max(int(row.max()) + 1 for row, _ in places)
+    if round_shapes:
+        rows = min(_power_of_four(rows), max(full, _power_of_two(rows)))
+    rows = _whole_registers(rows)
     # More results than rows, so that a loss that sums by row cannot pass for one by example.
-    rows = _power_of_two(rows) if round_shapes else _whole_registers(rows)
     results = max(rows + 1, *map(len, groups))
-    results = max(_power_of_two(results), rows * lane // 2) if round_shapes else results
+    results = max(_power_of_two(results), rows * lane) if round_shapes else results
     blocks = []
     for group, (row, offset) in zip(groups, places, strict=True):
         sizes = lengths[group]

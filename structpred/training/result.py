@@ -38,6 +38,12 @@ class FitResult(NamedTuple):
         """Whether the stopping rule was met."""
         return self.status is Status.CONVERGED
 
+    def require_usable(self) -> None:
+        """Raises if training diverged, or could not take one step."""
+        is_stuck = self.status is Status.LINE_SEARCH_FAILED and not self.iterations
+        if self.status is Status.DIVERGED or is_stuck:
+            raise ValueError(f"training failed ({self.status}); any earlier model is unchanged")
+
     @property
     def objective(self) -> float:
         """The training objective of `params`."""

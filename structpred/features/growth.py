@@ -1,0 +1,60 @@
+"""Adds the attributes and labels of new data to a trained scorer."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from structpred.features.scorer import LinearScorer, Params
+
+
+class Grown(NamedTuple):
+    """A scorer with the weights of two.
+
+    Attributes:
+      params: the old values, and 0 for a weight that is new.
+      is_own: whether training on the new data alone would have each weight.
+    """
+
+    scorer: LinearScorer
+    params: Params
+    is_own: Params
+
+
+def grow(new: LinearScorer, is_seen: np.ndarray, old: LinearScorer, old_params: Params) -> Grown:
+    """The old labels must be the first of the new ones. `is_seen`: those that the new data has."""
+    count = new.num_labels
+
+    def renumbered(cells: np.ndarray, width: int) -> np.ndarray:
+        windows = np.unravel_index(cells, (old.num_labels,) * width)
+        return np.ravel_multi_index(windows, (count,) * width)
+
+    def all_seen(cells: np.ndarray, width: int) -> np.ndarray:
+        return np.all([is_seen[x] for x in np.unravel_index(cells, (count,) * width)], 0)
+
+    params, is_own, indexes, tables = {}, {}, [], []
+    for width, (kind, own) in enumerate(new.indexes.items(), 1):
+        moved = renumbered(np.arange(old.num_labels**width), width)
+        index, places = own.including(old.indexes[kind], moved)
+        indexes.append(index)
+        params[kind] = np.zeros(len(index.cells), np.float32)
+        params[kind][places] = old_params[kind]
+        own_keys = index.find(own.names).astype(np.int64)[own.owners] * own.width + own.cells
+        is_own[kind] = np.isin(index.keys, own_keys) & all_seen(index.cells, width)
+
+        dense, has_vector = f"{kind}_dense", np.array([x in own.dense for x in index.dense], bool)
+        rows = has_vector.repeat(np.array([*index.dense.values()], int))
+        is_own[dense] = rows[:, None] & all_seen(np.arange(own.width), width)
+        params[dense] = np.zeros(is_own[dense].shape, np.float32)
+        params[dense][: len(old_params[dense]), moved] = old_params[dense]
+    for width, name in enumerate(("transition", "triple")[: new.order], 2):
+        own_cells, old_cells = (getattr(each, f"{name}_cells") for each in (new, old))
+        moved = renumbered(np.zeros(0, int) if old_cells is None else old_cells, width)
+        tables.append(cells := np.union1d(own_cells, moved))
+        params[name] = np.zeros(len(cells), np.float32)
+        params[name][np.searchsorted(cells, moved)] = old_params.get(name, 0)
+        is_own[name] = np.isin(cells, own_cells) & all_seen(cells, width)
+    if new.order == 2:
+        params["skip"] = np.zeros((count, count), np.float32)
+        params["skip"][: old.num_labels, : old.num_labels] = old_params.get("skip", 0)
+        is_own["skip"] = np.outer(is_seen, is_seen)
+    return Grown(LinearScorer(count, indexes[0], indexes[1], *tables), params, is_own)

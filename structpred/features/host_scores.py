@@ -1,0 +1,62 @@
+"""Scores attributes on the host, for tokens that are scored only once.
+
+Laying a block out for XLA costs more than this whole product, and ties a program to its sizes.
+"""
+
+import numpy as np
+import scipy.sparse
+
+from structpred.features import arrays
+from structpred.features.attributes import Attributes, Features
+from structpred.features.scorer import LinearScorer, Params
+
+_PIECE = 2**20  # scores
+
+
+class HostScores:
+    """Called with a block's [rows, T] token numbers, gives what `LinearScorer.arranged` does."""
+
+    def __init__(self, scorer: LinearScorer, params: Params, features: Features) -> None:
+        self._scorer, self._params = scorer, params
+        kinds = ("unary", "pair") if scorer.has_pairs else ("unary",)
+        self.products = {x: Product(scorer, params, x, getattr(features, x)) for x in kinds}
+
+    def __call__(self, tokens: np.ndarray) -> tuple:
+        with np.errstate(over="ignore", invalid="ignore"):  # the decoder reports it
+            found = {kind: product(tokens.reshape(-1)) for kind, product in self.products.items()}
+            unary, pair = found["unary"], found.get("pair")
+            return self._scorer.arranged(self._params, unary, pair, tokens.shape)
+
+
+class Product:
+    """Of the attributes of one kind with their weights."""
+
+    def __init__(
+        self, scorer: LinearScorer, params: Params, kind: str, attributes: Attributes
+    ) -> None:
+        self.attributes, self._index = attributes, scorer.indexes[kind]
+        self._weights, self._numbers = params[kind], self._index.find(attributes.names)
+        rows = self._index.dense_rows(attributes)
+        self.dense_weights = {name: params[f"{kind}_dense"][own] for name, own in rows.items()}
+
+    def rows(self, ids: np.ndarray) -> np.ndarray:
+        """[len(ids), width]: the weights of these of the corpus's attributes."""
+        return self._index.rows(self._numbers[ids], self._weights)
+
+    def __call__(self, tokens: np.ndarray) -> np.ndarray:
+        """[len(tokens), width]; 0 for token -1."""
+        scores = np.zeros((len(tokens), self._index.width), np.float32)
+        real, step = np.flatnonzero(tokens >= 0), max(1, _PIECE // self._index.width)
+        for start in range(0, len(real), step):
+            places = real[start : start + step]
+            scores[places] = self._of(self.attributes.take(tokens[places]))
+        return scores
+
+    def _of(self, own: Attributes) -> np.ndarray:
+        present, columns = arrays.distinct(own.ids, len(own.names))
+        values = np.ones(len(columns), np.float32) if own.values is None else own.values
+        shape = len(own.offsets) - 1, len(present)
+        total = scipy.sparse.csr_array((values, columns, own.offsets), shape) @ self.rows(present)
+        for name, weights in self.dense_weights.items():
+            total += own.dense[name] @ weights
+        return total

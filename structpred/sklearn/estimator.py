@@ -1,0 +1,256 @@
+"""`CRF`: sklearn-crfsuite's interface over `sp.Tagger`."""
+
+import functools
+import json
+import tempfile
+import types
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from structpred.features import FeatureDicts
+from structpred.io import model_file
+from structpred.io.files import PathLike
+from structpred.sklearn import metrics, parameters
+from structpred.sweeps.plain import plain
+from structpred.tasks import labels as label_sets
+from structpred.tasks import tagger_file
+from structpred.tasks.decoding import Labelling, Span
+from structpred.tasks.explanation import Explanation
+from structpred.tasks.extraction import Extracted
+from structpred.tasks.labels import Label
+from structpred.tasks.tagger import Tagger
+
+_CACHED = ("state_features_", "size_")
+
+
+class CRF(BaseEstimator):
+    """A linear-chain CRF. X is a list of sequences of feature dicts, and y their lists of labels.
+
+    A label of None is unknown, and training sums over it. `known`, for a prediction, has for each
+    token its label, a set of labels that it may have, or None.
+
+    Args:
+      algorithm: None or "lbfgs".
+      min_freq: drop a weight whose feature's values sum to less at the gold labels.
+      all_possible_states, all_possible_transitions: weights for unseen pairs too.
+      c1, c2: the penalties c1 * sum|w| and c2 * sum(w^2); by default 0 and 1.
+      max_iterations: by default no limit.
+      delta: stop when 10 iterations gain less than this share of the objective; by default 1e-5.
+      verbose: show a progress bar.
+      objective, order, max_labels: as in `sp.Tagger.train`.
+      on_pairs: the keys whose attributes get a weight for each pair of labels.
+      scheme: "bio" or "iobes", to hold predictions to it.
+      forbidden_transitions: (previous, label) pairs that no prediction may have.
+      warm_start: `fit` starts from the last weights.
+
+    Attributes:
+      tagger_: the `sp.Tagger`.
+      training_log_: has the `status`, and `iterations` and `last_iteration`, which are dicts.
+
+    >>> X, y = [[{"word": "a"}, {"word": "cat", "size": 0.3}]], [["DET", "NOUN"]]
+    >>> CRF(c2=0.1).fit(X, y).predict_single([{"word": "a"}, {"word": "dog"}])
+    ['DET', 'NOUN']
+    """
+
+    def __init__(
+        self,
+        algorithm: str | None = None,
+        min_freq: float | None = None,
+        all_possible_states: bool | None = None,
+        all_possible_transitions: bool | None = None,
+        c1: float | None = None,
+        c2: float | None = None,
+        max_iterations: int | None = None,
+        *,
+        delta: float | None = None,
+        verbose: bool = False,
+        objective: str = "crf",
+        order: int = 1,
+        on_pairs: Sequence[str] = (),
+        scheme: str | None = None,
+        forbidden_transitions: Collection[tuple[Label, Label]] | None = None,
+        warm_start: bool = False,
+        max_labels: int = label_sets.MAX_LABELS,
+        **lacking: Any,
+    ) -> None:
+        parameters.refuse_lacking(lacking)
+        self.algorithm, self.min_freq, self.c1, self.c2 = algorithm, min_freq, c1, c2
+        self.all_possible_states = all_possible_states
+        self.all_possible_transitions = all_possible_transitions
+        self.max_iterations, self.delta, self.verbose = max_iterations, delta, verbose
+        self.objective, self.order, self.on_pairs = objective, order, on_pairs
+        self.scheme, self.forbidden_transitions = scheme, forbidden_transitions
+        self.warm_start, self.max_labels = warm_start, max_labels
+
+    def fit(
+        self, X: Any, y: Any, X_dev: Any = None, y_dev: Any = None, *, sample_weight: Any = None
+    ) -> Self:
+        """Trains. The dev data is scored in `training_log_`, and changes nothing."""
+        if (X_dev is None) != (y_dev is None):
+            raise ValueError("give both X_dev and y_dev, or neither")
+        dev = None if X_dev is None else (X_dev, [list(labels) for labels in y_dev])
+        old = vars(self).get("tagger_") if self.warm_start else None
+        return self._train(X, y, old, weights=sample_weight, dev=dev)
+
+    def partial_fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
+        """Goes on with further data alone: the penalties draw each weight to its last value."""
+        old = vars(self).get("tagger_")
+        return self._train(X, y, old, weights=sample_weight, anchor=old is not None)
+
+    def _train(self, X: Any, y: Any, old: Tagger | None, **more: Any) -> Self:
+        options, y = parameters.training_options(self), list(y)
+        corpus = Extracted.of(X, FeatureDicts(self.on_pairs))
+        flat = label_sets.flatten(y, corpus.features.lengths)
+        # CRFsuite's order, which also breaks ties as it does.
+        first = dict.fromkeys([*(old.labels if old else ()), *flat])
+        classes = label_sets.inventory(flat, [x for x in first if x is not None], self.max_labels)
+        label_sets.rules(tuple(classes), self.scheme, ())
+        tagger = Tagger.train(corpus, y, classes=classes, warm_start=old, **options, **more)
+        assert tagger.result is not None
+        tagger.result.require_usable()
+        iterations = [
+            {"num": x.iteration, "loss": x.objective, "time": x.seconds - before.seconds}
+            | ({} if x.dev is None else {"dev_score": 1 - x.dev})
+            for before, x in zip(tagger.result.history, tagger.result.history[1:], strict=False)
+        ]
+        tagger.notes["log"] = {"status": str(tagger.result.status), "iterations": iterations}
+        for name in _CACHED:
+            self.__dict__.pop(name, None)
+        self.tagger_ = tagger
+        return self
+
+    @property
+    def _tagger(self) -> Tagger:
+        """With the constraints as they are now, which need no new fit."""
+        if "tagger_" not in vars(self):
+            raise NotFittedError("this CRF is not fitted yet; call fit first")
+        self.tagger_.scheme = self.scheme
+        self.tagger_.forbidden = label_sets.label_pairs(self.forbidden_transitions or ())
+        return self.tagger_
+
+    def predict(self, X: Any, known: Any = None) -> np.ndarray:
+        """The best labels for each sequence, in an array of objects."""
+        return np.array(self._tagger.predict(X, known), object)
+
+    def predict_single(self, xseq: Any, known: Any = None) -> list[Label]:
+        """The best labels for one sequence."""
+        return self._tagger.predict([xseq], _one(known))[0]
+
+    def predict_marginals(self, X: Any, known: Any = None) -> np.ndarray:
+        """For each token of each sequence, a dict of the labels' probabilities."""
+        return np.array(self._marginals(X, known), object)
+
+    def predict_marginals_single(self, xseq: Any, known: Any = None) -> list[dict[Label, float]]:
+        """The same for one sequence."""
+        return self._marginals([xseq], _one(known))[0]
+
+    def _marginals(self, X: Any, known: Any) -> list[list[dict[Label, float]]]:
+        labels, tables = self._tagger.labels, self._tagger.predict_marginals(X, known)
+        return [[dict(zip(labels, row, strict=True)) for row in x.tolist()] for x in tables]
+
+    def predict_n_best(self, X: Any, n: int, known: Any = None) -> list[list[Labelling]]:
+        """For each sequence, the n best `(labels, probability)`, or as many as there are."""
+        return self._tagger.predict_n_best(X, n, known)
+
+    def predict_spans(self, X: Any, known: Any = None) -> list[list[Span]]:
+        """Each sequence's chunks, or runs of one label, as `(start, stop, label, confidence)`."""
+        return self._tagger.predict_spans(X, known)
+
+    def probability(self, xseq: Any, labels: Sequence[Any], start: int = 0) -> float:
+        """That the tokens from `start` on have these labels, which are as in `known`."""
+        if isinstance(labels, str) or not 0 <= start <= len(xseq) - len(labels):
+            raise ValueError(f"expected a list of labels that fits {len(xseq)} tokens from {start}")
+        event = [*[None] * start, *labels, *[None] * (len(xseq) - start - len(labels))]
+        return float(self._tagger.probability([xseq], [event])[0])
+
+    def explain(self, xseq: Any, labels: Any = None) -> list[Explanation]:
+        """What each feature adds to the score of the best labelling that agrees with `labels`."""
+        return self._tagger.explain(xseq, labels)
+
+    def score(self, X: Any, y: Any) -> float:
+        """The share of the labelled tokens that are predicted right."""
+        return metrics.flat_accuracy_score(y, self._tagger.predict(X))
+
+    @property
+    def classes_(self) -> list[Label]:
+        """The labels, in order of first appearance."""
+        return list(self._tagger.labels)
+
+    @functools.cached_property
+    def state_features_(self) -> dict[tuple[Any, Label], float]:
+        """The non-zero weights, by attribute and label."""
+        weights = self._tagger.strongest_weights(self._tagger.all_weights().size)
+        return {(x.attribute, x.label): x.value for x in weights if x.previous is None}
+
+    @property
+    def transition_features_(self) -> dict[tuple[Label, Label], float]:
+        """The non-zero weights, by previous label and label."""
+        labels, table = self._tagger.labels, self._tagger.transition_weights()
+        return {(labels[i], labels[j]): float(table[i, j]) for i, j in np.argwhere(table)}
+
+    @property
+    def attributes_(self) -> list[str]:
+        """Those of `state_features_`."""
+        return list(dict.fromkeys(attribute for attribute, _ in self.state_features_))
+
+    @property
+    def num_attributes_(self) -> int:
+        """How many `attributes_` there are."""
+        return len(self.attributes_)
+
+    @functools.cached_property
+    def size_(self) -> int:
+        """Of the file that `save` writes, in bytes."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(Path(folder, "model"))
+            return Path(folder, "model").stat().st_size
+
+    @property
+    def training_log_(self) -> types.SimpleNamespace:
+        """See the class."""
+        log = self._tagger.notes.get("log", {"status": None, "iterations": []})
+        return types.SimpleNamespace(**log, last_iteration=(log["iterations"] or [None])[-1])
+
+    def save(self, path: PathLike) -> None:
+        """Writes a model file, atomically. Unlike a pickle, loading it runs no code."""
+        own = self.get_params() | {"forbidden_transitions": None, "on_pairs": list(self.on_pairs)}
+        self._tagger.notes["estimator"] = plain(own)
+        self._tagger.save(path)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Reads what `save` wrote, or any tagger of feature dicts or of CRFsuite's format."""
+        tagger = Tagger.load(path)
+        if not isinstance(tagger.features, FeatureDicts):
+            raise ValueError(f"{path}: the model does not read feature dicts; use sp.Tagger.load")
+        with model_file.reporting_damage(path):
+            crf = cls(**tagger.notes.get("estimator", {}))
+        crf.objective, crf.order, crf.scheme = tagger.objective, tagger.scorer.order, tagger.scheme
+        crf.on_pairs = tagger.features.on_pairs
+        crf.forbidden_transitions, crf.tagger_ = list(tagger.forbidden) or None, tagger
+        return crf
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model is in the format of its file, which later releases read."""
+        state = {name: x for name, x in vars(self).items() if name not in _CACHED}
+        if "tagger_" in state:
+            fields = vars(self._tagger)
+            description, arrays = tagger_file.pack(fields)
+            state["tagger_"] = tagger_file.version(fields), json.dumps(description), arrays
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(vars(CRF()) | state)
+        if "tagger_" in state:
+            version, description, arrays = state["tagger_"]
+            model_file.require_readable("the pickle", version)
+            self.tagger_ = Tagger(**tagger_file.unpack(json.loads(description), arrays, None))
+
+
+def _one(known: Any) -> Any:
+    return None if known is None else [known]
