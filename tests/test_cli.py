@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import re
@@ -88,6 +89,8 @@ def test_label_in_the_first_column_and_unknown_labels(run):
 
 
 def test_tokens_with_spaces_are_remembered(run):
+    unlabelled = run("predict --model=model --input=g --json", g="New York\tNN\n")
+    assert json.loads(unlabelled)["tokens"] == ["New York"]
     run("train --train=f --model=new", f="New York\tB\nis\tO\n")
     assert run("predict --model=new --input=g", g="New York\n") == "New York\tB\n"
 
@@ -128,6 +131,7 @@ def test_warm_start(run):
     Path("both").write_text(TRAIN + "\nwow UH B-INTJ\n")
     assert json.loads(run("evaluate --model=model --input=both --json"))["accuracy"] == 1
     assert "f:1: 2 fields, but expected 3" in run(line, 1, f="wow B-INTJ\n")
+    assert "f:1: the model's labels are in column 0" in run(line, 1, f="B-NP DT the\n")
     assert "its label is column 2" in run(f"{line} --label_column=1", 1, f=TRAIN)
 
 
@@ -183,6 +187,9 @@ WORD_LAST = "".join(f"NN word{i}\n" for i in range(300))
         (TRAIN_F, CONLLU.replace("# c\n", ""), "f:1: this looks like CoNLL-U"),
         ("evaluate --input=f", "EU B-NP B-ORG\n. O O\n", "without --model, the last two"),
         (TRAIN_F, "A\tw=a\tp=b\n", "f:1: this looks like CRFsuite's format"),
+        (TRAIN_F + " --format=crfsuite", "w=a\tx\nw=b\tx\n", "are the labels missing?"),
+        (TRAIN_F + " --format=crfsuite", "@weight:0\nA\tx\n", "every sequence has weight 0"),
+        ("predict --model=model --input=train --output=new/", "", "new/: Is a directory"),
         (TRAIN_T + " --format=crfsuite", "B", "takes no --template"),
         ("evaluate --input=train", "", "without --model, the last two columns"),
     ],
@@ -201,6 +208,15 @@ def test_bad_input_gets_one_line_and_harms_nothing(run, model_bytes, line, text,
 def test_bad_command_lines(run, line):
     error = run(line, 2)
     assert "--help" in error and error.count("\n") == 1
+
+
+def test_outputs_harm_no_other_text(run):
+    for data in gzip.compress(TRAIN.encode()), TRAIN.encode("utf-16"):
+        Path("f").write_bytes(data)
+        assert "would overwrite a text file" in run("train --train=train --model=f", 1)
+    with Path("train").open("a") as log:
+        run(f"predict --model=model --input=g --output=/dev/fd/{log.fileno()}", g="a DT\n")
+    assert Path("train").read_text() == TRAIN + "a DT B-NP\n"
 
 
 def test_help_lists_every_flag_without_importing_jax(run):

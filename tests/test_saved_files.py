@@ -145,6 +145,7 @@ def test_crfsuite_fields(tmp_path):
     written = crfsuite(tmp_path, found.with_labels(["a:b", "\\", "C"], 1))
     assert written.columns.fields == [found.columns.fields[0], ("a:b", "\\", "C")]
     assert written.weights == found.weights
+    assert crfsuite(tmp_path, "@weight:2\t\tx\n", labels=["A"]).columns.fields[0] == (["x"],)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +158,8 @@ def test_crfsuite_fields(tmp_path):
         ("@weight:2\n\nA\tx\n", "a:1: a @weight belongs"),
         ("A\tx\nB y z\n", "a:2: some fields are separated by tabs"),
         ("A\tx y\nB\ty z\n", "a:1: some fields are separated by tabs"),
-        ("A\tw=a\nw=a\tp=b\n", "a:2: the line has no label"),
+        ("A w=a\tp=b\tq\nB\tw=b\tp=b\tq\n", "a:1: some fields are separated by tabs"),
+        ("A\tw=a\nw=c\tp=b\n", "a:2: the line has no label"),
     ],
 )
 def test_ambiguous_crfsuite_files(tmp_path, text, message):

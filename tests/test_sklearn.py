@@ -4,6 +4,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pycrfsuite
 import pytest
 import sklearn_crfsuite
 import sklearn_crfsuite.metrics
@@ -142,7 +143,7 @@ def test_partial_labels_vectors_and_weights():
     crf = CRF(c2=0.1).fit(X, y, X, y, sample_weight=[1, 5, 1])
     assert crf.predict_single(X[0]) == ["a", "a", "b"] and crf.score(X, y) == 3 / 4
     assert crf.training_log_.last_iteration["dev_score"] == 3 / 4
-    assert crf.state_features_["v[2]", "b"] > 0
+    assert crf.state_features_["v[2]", "b"] > 0 and len(crf.transition_features_) == 4
 
 
 @pytest.mark.parametrize("how", ["warm_start", "partial_fit"])
@@ -180,7 +181,8 @@ def test_an_attribute_that_is_always_negative_is_learnt():
         ({"algorithm": "lbfgs", "objective": "hinge"}, A, "not trained by"),
         ({"objective": "hmm", "c2": 1}, A, "takes no c2"),
         ({"scheme": "bio"}, A, "'D' is not a tag"),
-        ({"forbidden_transitions": [("D", "Z")]}, A, "no label 'Z'"),
+        ({"forbidden_transitions": iter([("D", "N")])}, A, "expected a list of forbidden"),
+        ({"on_pairs": ["word"]}, A, "'word', which is a key of no token"),
         ({"forbidden_transitions": ("D", "N")}, A, r"\(previous, label\) pairs"),
         ({}, (A[0], A[1][1:]), "9 sequences, but labels for 8"),
         ({}, (B[0], A[1][:1]), "sequence 0 has 3 tokens, but 2 labels"),
@@ -194,6 +196,29 @@ def test_an_attribute_that_is_always_negative_is_learnt():
 def test_refusals_name_their_cause(options, data, message):
     with pytest.raises((TypeError, ValueError), match=message):
         CRF(**options).fit(*data)
+
+
+def test_changes_after_fit_that_would_lose_the_model_are_refused(tmp_path):
+    crf = CRF().fit(*A)
+    with pytest.raises(ValueError, match="must keep its on_pairs"):
+        crf.set_params(on_pairs=["w"]).partial_fit(*B)
+    with pytest.warns(UserWarning, match="lacks a label"):
+        crf.set_params(forbidden_transitions=[("D", "Z")]).predict(A[0])
+    for store in pickle.dumps, lambda crf: crf.save(tmp_path / "model"):
+        with pytest.raises(ValueError, match="scheme must be"):
+            store(crf.set_params(scheme="BIO"))
+
+
+def test_every_form_of_input_gives_one_model():
+    expected = CRF().fit(*A).state_features_
+    names = [[[f"w:{token['w']}"] for token in tokens] for tokens in A[0]]
+    for X, y in [
+        (map(iter, A[0]), map(iter, A[1])),
+        (map(pycrfsuite.ItemSequence, A[0]), ["DN"] * 9),
+        (np.array(names), np.array(A[1])),
+        ([[{name.encode(): True} for (name,) in x] for x in names], A[1]),
+    ]:
+        assert CRF(max_iterations=0).fit(X, y).state_features_ == pytest.approx(expected)
 
 
 def test_predict_before_fit():

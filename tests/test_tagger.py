@@ -124,7 +124,7 @@ def test_partial_labels_are_summed_over():
 def test_known_labels_and_the_scheme_hold(tagger):
     assert tagger.predict([["cat", "dog"]]) == [["B-NP", "I-NP"]]
     assert tagger.predict(WORDS[:1], [[None, None, "I-NP"]]) == [["B-NP", "I-NP", "I-NP"]]
-    with pytest.raises(ValueError, match="sequence 0 has no possible labelling"):
+    with pytest.raises(ValueError, match="sequence 0: no labelling is possible"):
         tagger.predict(WORDS[:1], [["O", "I-NP", None]])
 
 

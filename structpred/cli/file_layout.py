@@ -69,7 +69,7 @@ class FileLayout:
                 "or --format=columns if it is not"
             )
         inputs = [column for column in range(corpus.width) if column != label]
-        has_spaces = any(" " in value for field in fields for value in set(field))
+        has_spaces = _has_spaces(corpus)
         like_labels = _are_labels(fields[inputs[-1]], set(fields[label]), 0.5)
         return cls(
             "columns", corpus.width, label, inputs, flags.unknown_label, has_spaces, like_labels
@@ -137,6 +137,22 @@ class FileLayout:
                     f"missing: the model reads {len(self.input_columns)}"
                 )
 
+    def extended(self, corpus: Corpus) -> "FileLayout":
+        """After training on a further file."""
+        has_spaces = self.format == "columns" and _has_spaces(corpus)
+        return dataclasses.replace(self, tabs_only=self.tabs_only or has_spaces)
+
+    def refuse_moved_labels(self, corpus: Corpus, labels: set[str]) -> None:
+        """New labels are welcome in a further file, but not with the old ones in another column."""
+        fields = corpus.columns.fields
+        if self.format == "columns" and labels.isdisjoint(fields[self.label_column]):
+            for column in self.input_columns:
+                if not self.input_like_labels and _are_labels(fields[column], labels, 0.9):
+                    raise ValueError(
+                        f"{corpus.place(0)}: the model's labels are in column {column}, but it "
+                        f"expects them in column {self.label_column}"
+                    )
+
     def inputs(self, corpus: Corpus) -> Any:
         """The tokens as the tagger reads them, whether or not the file has the label."""
         fields = corpus.columns.fields
@@ -157,6 +173,10 @@ class FileLayout:
                 f"{corpus.place(0)}: column {self.label_column} holds no labels, only {column[0]!r}"
             )
         return corpus.columns.split([None if x == self.unknown_label else x for x in column])
+
+
+def _has_spaces(corpus: Corpus) -> bool:
+    return any(" " in value for field in corpus.columns.fields for value in set(field))
 
 
 def _are_labels(values: Sequence[str], labels: Collection[str], share: float) -> bool:

@@ -56,7 +56,7 @@ def _dispatch(command: str, rest: list[str]) -> None:
 
 
 def _find_datasets(values: Any) -> None:
-    for name in {"train", "dev", "test", "input", "template"} & set(values):
+    for name in set(options.READ_FILES) & set(values):
         given = values[name].value or ""
         if given.startswith("data:") and not os.path.exists(given):
             values[name].value = str(structpred.datasets.path(given.removeprefix("data:")))

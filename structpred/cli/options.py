@@ -22,6 +22,7 @@ _MODELLING = (
     *("order", "transitions", "min_freq", "projective", "max_length", "max_labels", "devices"),
     "json",
 )
+READ_FILES = ("train", "dev", "test", "input", "template")
 _CLUSTER = ("coordinator", "processes", "process")
 SWEPT = ("objective", "l1", "l2", "seed", "pairs", "min_count", "order")
 COMMANDS = {
@@ -288,6 +289,9 @@ def parse(command: str, arguments: list[str]) -> flags.FlagValues:
         tasks = _ONLY_FOR.get(name) if "task" in values and values[name].present else None
         if tasks and values.task not in tasks:
             raise UsageError(f"--{name} is only for --task={' or '.join(tasks)}")
+    piped = [name for name in READ_FILES if name in values and values[name].value == "-"]
+    if piped[1:]:
+        raise UsageError(f"--{piped[0]} and --{piped[1]} cannot both be standard input")
     if "devices" in values and not re.fullmatch(r"all|[1-9][0-9]*", values.devices or "all"):
         raise UsageError(f"--devices is a number or all, not {values.devices!r}")
     if command == "train":

@@ -1,5 +1,6 @@
 """What `predict` writes for a tagger: the input with labels and confidences, or lines of JSON."""
 
+import codecs
 import json
 from typing import Any
 
@@ -9,15 +10,17 @@ from structpred.io import Corpus
 from structpred.tasks import labels as label_sets
 from structpred.tasks.decoding import Decoding
 
+# Some readers would end a line of JSON at these.
+_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
 
 def text(model: Any, inputs: Any, corpus: Corpus, layout: FileLayout, flags: Any) -> str:
     """Confidences go to JSON if the format has no place for them."""
     has_room = layout.format in ("columns", "conllu")
     if flags.json or flags.n_best or (flags.confidence and not has_room):
         objects = _objects(model.decoding(inputs), corpus, layout, flags)
-        return "".join(
-            json.dumps(each, ensure_ascii=False).translate(_BREAKS) + "\n" for each in objects
-        )
+        options: Any = {"ensure_ascii": codecs.lookup(flags.encoding).name != "utf-8"}
+        return "".join(json.dumps(each, **options).translate(_BREAKS) + "\n" for each in objects)
     confidences = None
     if flags.confidence:
         decoding = model.decoding(inputs)
@@ -27,10 +30,6 @@ def text(model: Any, inputs: Any, corpus: Corpus, layout: FileLayout, flags: Any
         best = model.predict(inputs)
     labels = [str(label) for own in best for label in own]
     return corpus.with_labels(labels, layout.label_column, confidences)
-
-
-# Some readers would end a line of JSON at these.
-_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def _confidences(decoding: Decoding, best: list[list[Any]]) -> list[list[float]]:

@@ -8,11 +8,11 @@ from structpred import metrics
 from structpred.cli import predictions, tasks
 from structpred.cli.file_layout import FileLayout, require_tokens
 from structpred.features import FeatureDicts, LineFeatures, Template
-from structpred.io import Corpus, files, model_file, read_corpus
+from structpred.io import Corpus, crfsuite, files, model_file, read_corpus
 from structpred.structures.constraints import split_tag
 from structpred.tasks import objectives
 from structpred.tasks.extraction import Extracted
-from structpred.tasks.labels import MAX_LABELS
+from structpred.tasks.labels import MAX_LABELS, MOST_LABELS
 from structpred.tasks.segmenter import Segmenter
 from structpred.tasks.tagger import Tagger
 
@@ -29,6 +29,7 @@ def _read_training(flags: Any) -> tuple[Corpus, FileLayout, dict[str, Any]]:
         template = Template(files.read_text(flags.template, flags.encoding), flags.template)
     if layout:
         corpus = layout.read(flags.train, flags)
+        layout = layout.extended(corpus)
     else:
         corpus = read_corpus(flags.train, flags.format, flags.encoding)
         layout = FileLayout.of(corpus, flags, template)
@@ -40,6 +41,7 @@ def _read_training(flags: Any) -> tuple[Corpus, FileLayout, dict[str, Any]]:
     options["features"] = template.for_columns(layout.input_columns) if template else usual
     if old:
         _require_as_before(flags, corpus, layout, template)
+        layout.refuse_moved_labels(corpus, set(old.label_names))
         options |= {"warm_start": old, "anchor": flags.anchor}
         options["features"] = template and options["features"]
     return corpus, layout, options | ({"weights": corpus.weights} if corpus.weights else {})
@@ -138,16 +140,19 @@ def _check_labels(corpus: Corpus, layout: FileLayout, flags: Any) -> None:
     inputs = (len(set(fields[c])) for c in layout.input_columns)
     if not flags.max_labels and layout.format != "crfsuite" and all(count > n for n in inputs):
         limit = _FEW_LABELS
-    if count > limit and layout.format == "crfsuite":
+    further = f", or give --max_labels={count}" * (count <= MOST_LABELS)
+    keys = set(map(crfsuite.key_of, set(column)))
+    are_attributes = len(keys) == 1 and all(keys) and not flags.max_labels
+    if layout.format == "crfsuite" and (count > limit or are_attributes):
         raise ValueError(
             f"{corpus.place(0)}: the first field has {count:,} different values, such as "
-            f"{column[0][:20]!r}: are the labels missing? If not, give --max_labels={count}"
+            f"{column[0][:20]!r}: are the labels missing? Put them first{further}"
         )
     if count > limit:
         raise ValueError(
             f"{corpus.place(0)}: the label column {layout.label_column} has {count:,} different "
             f"values, such as {column[0][:20]!r}: is it the word column? Choose another "
-            f"--label_column, or give --max_labels={count}"
+            f"--label_column{further}"
         )
     if flags.task == "segment":
         for label in dict.fromkeys(column):
@@ -205,6 +210,8 @@ def evaluate(flags: Any) -> dict[str, Any]:
     layout = dataclasses.replace(layout, unknown_label=flags.unknown_label or layout.unknown_label)
     corpus = layout.read(flags.input, flags)
     gold = layout.labels(corpus)
+    if layout.format == "crfsuite" and set(model.label_names).isdisjoint(corpus.columns.fields[1]):
+        raise ValueError(f"{corpus.place(0)}: no line starts with one of the model's labels")
     with tasks.naming_sequences(corpus):
         predicted = [list(map(str, tags)) for tags in model.predict(_inputs(model, corpus, layout))]
     report = metrics.line_report if layout.format == "lines" else metrics.tagging_report

@@ -62,7 +62,8 @@ def _refuse_to_replace_text(path: str) -> None:
     if os.path.isfile(path):
         with open(path, "rb") as file:
             head = file.read(4096)
-        if b"\0" not in head and head.count(b"\n") > 1:
+        is_packed = head.startswith((b"\x1f\x8b\x08", b"\xff\xfe", b"\xfe\xff"))  # gzip, UTF-16
+        if is_packed or (b"\0" not in head and head.count(b"\n") > 1):
             raise ValueError(f"{path}: --model would overwrite a text file; delete it first")
 
 

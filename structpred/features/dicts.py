@@ -104,14 +104,16 @@ class _Collector:
         self.offsets.append(len(self.names))
 
     def _add_group(self, prefix: str, group: Any) -> None:
+        if isinstance(group, np.ndarray) and group.dtype.kind in "OSU":
+            group = group.tolist()
         if isinstance(group, dict | Mapping):
             self.add_items(prefix, group.items())
         elif isinstance(group, list | tuple | set | frozenset) and all(
-            isinstance(name, str) for name in group
+            isinstance(name, str | bytes) for name in group
         ):
             # Sorted, because the order of a set differs between runs.
             names = group if isinstance(group, list | tuple) else sorted(group)
-            self.names += [prefix + name for name in names]
+            self.names += [prefix + (x if isinstance(x, str) else x.decode()) for x in names]
             self.values += [1.0] * len(group)
         else:
             self._add_vector(prefix[:-1], group)
@@ -119,7 +121,9 @@ class _Collector:
     def add_items(self, prefix: str, items: Iterable[tuple[Any, Any]]) -> None:
         for key, value in items:
             if not isinstance(key, str):
-                raise TypeError(f"the key {key!r} is not a string")
+                if not isinstance(key, bytes):
+                    raise TypeError(f"the key {key!r} is not a string")
+                key = key.decode()
             if isinstance(value, str):
                 self.names.append(f"{prefix}{key}:{value}")
                 self.values.append(1.0)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from structpred.features.attributes import Features
 from structpred.features.scorer import LinearScorer, Params
 
 
@@ -12,7 +13,7 @@ class Grown(NamedTuple):
 
     Attributes:
       params: the old values, and 0 for a weight that is new.
-      is_own: whether training on the new data alone would have each weight.
+      is_own: whether the new data has each weight's attribute and labels.
     """
 
     scorer: LinearScorer
@@ -20,9 +21,12 @@ class Grown(NamedTuple):
     is_own: Params
 
 
-def grow(new: LinearScorer, is_seen: np.ndarray, old: LinearScorer, old_params: Params) -> Grown:
-    """The old labels must be the first of the new ones. `is_seen`: those that the new data has."""
+def grow(
+    new: LinearScorer, features: Features, gold: np.ndarray, old: LinearScorer, old_params: Params
+) -> Grown:
+    """`new` was built for these features and labels. The old labels must be its first."""
     count = new.num_labels
+    is_seen = np.isin(np.arange(count), gold)
 
     def renumbered(cells: np.ndarray, width: int) -> np.ndarray:
         windows = np.unravel_index(cells, (old.num_labels,) * width)
@@ -38,8 +42,9 @@ def grow(new: LinearScorer, is_seen: np.ndarray, old: LinearScorer, old_params: 
         indexes.append(index)
         params[kind] = np.zeros(len(index.cells), np.float32)
         params[kind][places] = old_params[kind]
-        own_keys = index.find(own.names).astype(np.int64)[own.owners] * own.width + own.cells
-        is_own[kind] = np.isin(index.keys, own_keys) & all_seen(index.cells, width)
+        attributes, occurs = getattr(features, kind), np.zeros(len(index.names) + 1, bool)
+        occurs[index.find(attributes.names)[attributes.ids]] = True
+        is_own[kind] = occurs[index.owners] & all_seen(index.cells, width)
 
         dense, has_vector = f"{kind}_dense", np.array([x in own.dense for x in index.dense], bool)
         rows = has_vector.repeat(np.array([*index.dense.values()], int))
@@ -52,7 +57,7 @@ def grow(new: LinearScorer, is_seen: np.ndarray, old: LinearScorer, old_params: 
         tables.append(cells := np.union1d(own_cells, moved))
         params[name] = np.zeros(len(cells), np.float32)
         params[name][np.searchsorted(cells, moved)] = old_params.get(name, 0)
-        is_own[name] = np.isin(cells, own_cells) & all_seen(cells, width)
+        is_own[name] = all_seen(cells, width)
     if new.order == 2:
         params["skip"] = np.zeros((count, count), np.float32)
         params["skip"][: old.num_labels, : old.num_labels] = old_params.get("skip", 0)

@@ -141,7 +141,7 @@ def read_corpus(
       encoding: of the text.
       widths: for columns, the numbers of fields to accept; by default any.
       tabs_only: for columns, never take a space for a separator.
-      labels: for lines and crfsuite, take a file that is not labelled with these to have none.
+      labels: a model's, by which to tell a file that has none.
 
     Raises:
       ValueError: naming the file, the line and the cause.
@@ -160,7 +160,7 @@ def read_corpus(
         token_lines, rows = line_files.parse(name, lines, labels)
         starts = _starts(token_lines)
     else:
-        token_lines, rows, starts = _columns(name, lines, widths, tabs_only)
+        token_lines, rows, starts = _columns(name, lines, widths, tabs_only, labels)
     columns = Columns(list(zip(*rows, strict=True)), np.diff([*starts, len(rows)]))
     return Corpus(name, format, columns, lines, token_lines, weights)
 
@@ -180,13 +180,18 @@ def _split_at_tabs(line: str) -> tuple[str, ...]:
 
 
 def _columns(
-    name: str, lines: list[str], widths: Collection[int], tabs_only: bool
+    name: str,
+    lines: list[str],
+    widths: Collection[int],
+    tabs_only: bool,
+    labels: Collection[str] | None,
 ) -> tuple[list[int], list[tuple[str, ...]], Sequence[int]]:
     token_lines = [i for i, line in enumerate(lines) if line.strip(_BLANK) and not _is_marker(line)]
     starts = _starts(token_lines)
     complaints: list[tuple] = []
     # Fields may hold spaces only if tabs alone divide every line evenly.
     tabs_only = tabs_only or _has_empty_cell_and_space(lines, token_lines)
+    tabs_only = tabs_only or _is_unlabelled_table([lines[i] for i in token_lines], widths, labels)
     for split in [_split_at_tabs] if tabs_only else [_split_at_blanks, _split_at_tabs]:
         rows = [split(lines[i]) for i in token_lines]
         counts = np.fromiter(map(len, rows), int, len(rows))
@@ -228,6 +233,18 @@ def _has_empty_cell_and_space(lines: list[str], token_lines: list[int]) -> bool:
         [cell.strip(" ") for cell in lines[i].split("\t")] for i in token_lines if " " in lines[i]
     )
     return any("" in row and any(" " in cell for cell in row) for row in cells)
+
+
+def _is_unlabelled_table(
+    lines: list[str], widths: Collection[int], labels: Collection[str] | None
+) -> bool:
+    """If each line has a space in a field, blanks would divide it as if it had a label."""
+    return labels is not None and all(
+        "\t" in line
+        and len(_split_at_tabs(line)) == min(widths, default=0) < len(_split_at_blanks(line))
+        and not any(field in labels for field in _split_at_blanks(line))
+        for line in lines
+    )
 
 
 def _fields(count: int) -> str:

@@ -3,14 +3,15 @@
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from structpred.io.lines import DOCUMENT_MARKER
 
-_WEIGHT = re.compile(r"@weight(?::([^\t ]*))?(?:[\t ]+|$)")
+_WEIGHT = re.compile(r"@weight(?::([^\t ]*))?(?: *\t| +|$)")
 _FIELD = re.compile(r"((?:\\[:\\]|[^:])*+)(?::(.*))?", re.DOTALL)
 _NUMBER = re.compile(r"[+-]?([0-9]++\.?[0-9]*+|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_LABEL_AND_MORE = re.compile(r"[^\t ]++ ++[^\t =]++=")
 _LARGEST = 3e38  # of a float32
 _NO_LABEL = {"", "_", "-", "?"}
 
@@ -44,10 +45,8 @@ def parse(name: str, lines: list[str], known_labels: Collection[str] | None) -> 
             raise ValueError(f"{name}:{index + 1}: {error}") from None
     has_values = any(entry[1] != 1 for entry in entries.values() if entry)
     attributes = list(map(_summed if has_values else _names, tokens))
-    for first in dict.fromkeys(firsts if is_labelled else ()):
-        if "=" in first[1:] and first in entries:
-            place = f"{name}:{token_lines[firsts.index(first)] + 1}"
-            raise ValueError(f"{place}: the line has no label, but starts with {first[:40]!r}")
+    if is_labelled:
+        _refuse_missing_labels(name, token_lines, firsts, entries)
     rows = list(zip(attributes, *[firsts] * is_labelled, strict=True))
     return Parsed(token_lines, rows, starts, weights if set(weights) - {1} else None)
 
@@ -108,7 +107,7 @@ def _separator(texts: list[str]) -> str:
 def _refuse_mixed_separators(name: str, token_lines: list[int], texts: list[str]) -> None:
     """Beside tabs a space is part of a name, unless the lines suggest that it separates."""
     spaced = [n for n, text in enumerate(texts) if " " in text]
-    odd = [n for n in spaced if "\t" not in texts[n]]
+    odd = [n for n in spaced if "\t" not in texts[n] or _LABEL_AND_MORE.match(texts[n])]
     if 2 * len(spaced) > len(texts) and all(text.count("\t") < 2 for text in texts):
         odd += [n for n in spaced if " " in texts[n].partition("\t")[2].strip(" ")]
     for n in odd[:1]:
@@ -116,6 +115,23 @@ def _refuse_mixed_separators(name: str, token_lines: list[int], texts: list[str]
             f"{name}:{token_lines[n] + 1}: some fields are separated by tabs and some by spaces; "
             f"use tabs throughout: {texts[n][:60]!r}"
         )
+
+
+def _refuse_missing_labels(
+    name: str, token_lines: list[int], firsts: list[str], fields: Iterable[str]
+) -> None:
+    """A few lines that start with the like of `w=a`, where attributes do too, have lost theirs."""
+    keyed = [n for n, first in enumerate(firsts) if key_of(first)]
+    keys = set(map(key_of, fields)) if 0 < 2 * len(keyed) <= len(firsts) else set()
+    for n in keyed:
+        if key_of(firsts[n]) in keys:
+            place = f"{name}:{token_lines[n] + 1}"
+            raise ValueError(f"{place}: the line has no label, but starts with {firsts[n][:40]!r}")
+
+
+def key_of(field: str) -> str:
+    """The `w` of `w=a`, or nothing."""
+    return field.partition("=")[0] if "=" in field else ""
 
 
 def _unescaped(text: str) -> str:

@@ -6,6 +6,7 @@ import glob
 import gzip
 import io
 import os
+import re
 import shutil
 import sys
 import uuid
@@ -26,7 +27,7 @@ def display_name(path: PathLike) -> str:
 
 def read_text(path: PathLike, encoding: str = "utf-8", longest_line: int = MAX_LINE) -> str:
     """A file's text, with `\\n` line ends and no byte-order mark. `-` is standard input."""
-    name, hint = display_name(path), "name its encoding with --encoding"
+    name, hint = display_name(path), "name its encoding with --encoding, which holds for all files"
     data = _read_bytes(path, longest_line)
     try:
         text = data.decode(encoding)
@@ -71,8 +72,8 @@ def _read_bytes(path: PathLike, longest_line: int) -> bytearray:
 
 def check_writable(path: PathLike) -> None:
     """Raises now whatever `write_atomically` would raise about the place, after the work."""
-    target = Path(path).resolve()
-    if target.is_dir():
+    target = Path(os.path.realpath(path))
+    if target.is_dir() or os.fspath(path).endswith(os.sep):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
     if not _is_stream(path):
         _write_beside(target, b"", path).unlink()
@@ -81,9 +82,13 @@ def check_writable(path: PathLike) -> None:
 def write_atomically(path: PathLike, data: bytes) -> None:
     """Replaces the file in one step, keeping its permissions and any link to it."""
     if _is_stream(path):
-        Path(path).write_bytes(data)
+        try:
+            with open(path, "ab") as stream:
+                stream.write(data)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(path)) from None
         return
-    target = Path(path).resolve()
+    target = Path(os.path.realpath(path))
     temporary = _write_beside(target, data, path)
     try:
         os.replace(temporary, target)
@@ -93,14 +98,15 @@ def write_atomically(path: PathLike, data: bytes) -> None:
 
 def remove_unfinished(path: PathLike) -> None:
     """Deletes what a killed `write_atomically` left beside the file."""
-    target = Path(path).resolve()
+    target = Path(os.path.realpath(path))
     for temporary in target.parent.glob(f".{glob.escape(target.name[:100])}.{'?' * 12}.tmp"):
         temporary.unlink(missing_ok=True)
 
 
 def _is_stream(path: PathLike) -> bool:
     """A device or a pipe, such as /dev/null, which must be written to and not replaced."""
-    return os.path.exists(path) and not os.path.isfile(path)
+    is_inherited = re.fullmatch(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+", os.fspath(path))
+    return bool(is_inherited) or (os.path.exists(path) and not os.path.isfile(path))
 
 
 def _write_beside(target: Path, data: bytes, given: PathLike) -> Path:

@@ -81,13 +81,13 @@ def reporting_damage(path: files.PathLike) -> Iterator[None]:
 
 
 def weights_like(zeros: dict[str, np.ndarray], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    """The stored weights under each of these names, which must be finite and of these shapes."""
+    """The stored weights under each of these names, which must be numbers of these shapes."""
     found = {name: arrays[f"weights.{name}"] for name in zeros}
     for name, weights in found.items():
         if weights.shape != zeros[name].shape or weights.dtype.kind != "f":
             raise ValueError("its tables do not fit together")
-        if not np.isfinite(weights).all():
-            raise ValueError("a weight is not finite")
+        if np.isnan(weights).any():
+            raise ValueError("a weight is NaN")
     return found
 
 

@@ -4,7 +4,7 @@ import functools
 import json
 import tempfile
 import types
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,6 +26,11 @@ from structpred.tasks.labels import Label
 from structpred.tasks.tagger import Tagger
 
 _CACHED = ("state_features_", "size_")
+# The tagger itself holds the others.
+_SAVED = (
+    *("algorithm", "min_freq", "all_possible_states", "all_possible_transitions", "c1", "c2"),
+    *("max_iterations", "delta", "verbose", "warm_start", "max_labels"),
+)
 
 
 class CRF(BaseEstimator):
@@ -37,7 +42,8 @@ class CRF(BaseEstimator):
     Args:
       algorithm: None or "lbfgs".
       min_freq: drop a weight whose feature's values sum to less at the gold labels.
-      all_possible_states, all_possible_transitions: weights for unseen pairs too.
+      all_possible_states, all_possible_transitions: weights for unseen pairs too. The second is
+        true by default if some label is unknown.
       c1, c2: the penalties c1 * sum|w| and c2 * sum(w^2); by default 0 and 1.
       max_iterations: by default no limit.
       delta: stop when 10 iterations gain less than this share of the objective; by default 1e-5.
@@ -93,7 +99,7 @@ class CRF(BaseEstimator):
         """Trains. The dev data is scored in `training_log_`, and changes nothing."""
         if (X_dev is None) != (y_dev is None):
             raise ValueError("give both X_dev and y_dev, or neither")
-        dev = None if X_dev is None else (X_dev, [list(labels) for labels in y_dev])
+        dev = None if X_dev is None else (_lists(X_dev), _labels(y_dev))
         old = vars(self).get("tagger_") if self.warm_start else None
         return self._train(X, y, old, weights=sample_weight, dev=dev)
 
@@ -103,9 +109,20 @@ class CRF(BaseEstimator):
         return self._train(X, y, old, weights=sample_weight, anchor=old is not None)
 
     def _train(self, X: Any, y: Any, old: Tagger | None, **more: Any) -> Self:
-        options, y = parameters.training_options(self), list(y)
-        corpus = Extracted.of(X, FeatureDicts(self.on_pairs))
+        features, y = FeatureDicts(self.on_pairs), _labels(y)
+        options = parameters.training_options(
+            self, any(isinstance(x, list) and None in x for x in y)
+        )
+        if old and (features != old.features or self.order < old.scorer.order):
+            raise ValueError("a model that is to go on must keep its on_pairs, and any order 2")
+        corpus = Extracted.of(_lists(X), features)
         flat = label_sets.flatten(y, corpus.features.lengths)
+        if self.on_pairs and not old:
+            pair = corpus.features.pair
+            names = [*pair.names, *pair.dense]
+            for key in self.on_pairs:
+                if not any(name == key or name.startswith(f"{key}:") for name in names):
+                    raise ValueError(f"on_pairs has {key!r}, which is a key of no token")
         # CRFsuite's order, which also breaks ties as it does.
         first = dict.fromkeys([*(old.labels if old else ()), *flat])
         classes = label_sets.inventory(flat, [x for x in first if x is not None], self.max_labels)
@@ -135,11 +152,11 @@ class CRF(BaseEstimator):
 
     def predict(self, X: Any, known: Any = None) -> np.ndarray:
         """The best labels for each sequence, in an array of objects."""
-        return np.array(self._tagger.predict(X, known), object)
+        return np.array(self._tagger.predict(_lists(X), known), object)
 
     def predict_single(self, xseq: Any, known: Any = None) -> list[Label]:
         """The best labels for one sequence."""
-        return self._tagger.predict([xseq], _one(known))[0]
+        return self._tagger.predict(_lists([xseq]), _one(known))[0]
 
     def predict_marginals(self, X: Any, known: Any = None) -> np.ndarray:
         """For each token of each sequence, a dict of the labels' probabilities."""
@@ -150,16 +167,16 @@ class CRF(BaseEstimator):
         return self._marginals([xseq], _one(known))[0]
 
     def _marginals(self, X: Any, known: Any) -> list[list[dict[Label, float]]]:
-        labels, tables = self._tagger.labels, self._tagger.predict_marginals(X, known)
+        labels, tables = self._tagger.labels, self._tagger.predict_marginals(_lists(X), known)
         return [[dict(zip(labels, row, strict=True)) for row in x.tolist()] for x in tables]
 
     def predict_n_best(self, X: Any, n: int, known: Any = None) -> list[list[Labelling]]:
         """For each sequence, the n best `(labels, probability)`, or as many as there are."""
-        return self._tagger.predict_n_best(X, n, known)
+        return self._tagger.predict_n_best(_lists(X), n, known)
 
     def predict_spans(self, X: Any, known: Any = None) -> list[list[Span]]:
         """Each sequence's chunks, or runs of one label, as `(start, stop, label, confidence)`."""
-        return self._tagger.predict_spans(X, known)
+        return self._tagger.predict_spans(_lists(X), known)
 
     def probability(self, xseq: Any, labels: Sequence[Any], start: int = 0) -> float:
         """That the tokens from `start` on have these labels, which are as in `known`."""
@@ -174,7 +191,7 @@ class CRF(BaseEstimator):
 
     def score(self, X: Any, y: Any) -> float:
         """The share of the labelled tokens that are predicted right."""
-        return metrics.flat_accuracy_score(y, self._tagger.predict(X))
+        return metrics.flat_accuracy_score(y, self._tagger.predict(_lists(X)))
 
     @property
     def classes_(self) -> list[Label]:
@@ -218,7 +235,7 @@ class CRF(BaseEstimator):
 
     def save(self, path: PathLike) -> None:
         """Writes a model file, atomically. Unlike a pickle, loading it runs no code."""
-        own = self.get_params() | {"forbidden_transitions": None, "on_pairs": list(self.on_pairs)}
+        own = {name: getattr(self, name) for name in _SAVED}
         self._tagger.notes["estimator"] = plain(own)
         self._tagger.save(path)
 
@@ -228,8 +245,9 @@ class CRF(BaseEstimator):
         tagger = Tagger.load(path)
         if not isinstance(tagger.features, FeatureDicts):
             raise ValueError(f"{path}: the model does not read feature dicts; use sp.Tagger.load")
+        crf, saved = cls(), tagger.notes.get("estimator", {})
         with model_file.reporting_damage(path):
-            crf = cls(**tagger.notes.get("estimator", {}))
+            crf.__dict__.update({name: saved[name] for name in _SAVED if name in saved})
         crf.objective, crf.order, crf.scheme = tagger.objective, tagger.scorer.order, tagger.scheme
         crf.on_pairs = tagger.features.on_pairs
         crf.forbidden_transitions, crf.tagger_ = list(tagger.forbidden) or None, tagger
@@ -254,3 +272,19 @@ class CRF(BaseEstimator):
 
 def _one(known: Any) -> Any:
     return None if known is None else [known]
+
+
+def _lists(X: Any) -> list[Any]:
+    """A sequence may also be an iterator, or python-crfsuite's `ItemSequence`."""
+
+    def listed(x: Any) -> Any:
+        if hasattr(x, "items") and not isinstance(x, Iterable):
+            return x.items()
+        return list(x) if isinstance(x, Iterator) else x
+
+    return list(map(listed, X))
+
+
+def _labels(y: Any) -> list[Any]:
+    """A string has a label in each character."""
+    return [list(labels) if isinstance(labels, Iterable) else labels for labels in y]

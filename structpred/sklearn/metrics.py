@@ -11,8 +11,9 @@ from structpred.tasks import labels as label_sets
 
 
 def _tokens(y_true: Any, y_pred: Any) -> tuple[list[Any], list[Any]]:
-    lengths = np.array([len(labels) for labels in y_pred], np.int64)
-    pairs = zip(*(label_sets.flatten(y, lengths) for y in (y_true, y_pred)), strict=True)
+    sides = [list(map(list, y)) for y in (y_true, y_pred)]
+    lengths = np.array(list(map(len, sides[1])), np.int64)
+    pairs = zip(*(label_sets.flatten(y, lengths) for y in sides), strict=True)
     scored = [pair for pair in pairs if pair[0] is not None]
     return [gold for gold, _ in scored], [guess for _, guess in scored]
 

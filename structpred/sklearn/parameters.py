@@ -25,7 +25,7 @@ _LACKING = {
 
 
 def refuse_lacking(given: dict[str, Any]) -> None:
-    """Of the further arguments, only sklearn-crfsuite's own pass, and only at their defaults."""
+    """Of the further arguments, only sklearn-crfsuite's own pass, and only if they are unset."""
     for name, value in given.items():
         reason = next((why for names, why in _LACKING.items() if name in names), None)
         if reason is None:
@@ -34,8 +34,9 @@ def refuse_lacking(given: dict[str, Any]) -> None:
             raise TypeError(f"CRF has no parameter {name!r}: {reason}")
 
 
-def training_options(crf: Any) -> dict[str, Any]:
+def training_options(crf: Any, has_unknown: bool) -> dict[str, Any]:
     """For an estimator's parameters. None is CRFsuite's default."""
+    refuse_lacking({x: getattr(crf, x, None) for names in _LACKING for x in names})
     if crf.algorithm not in (None, "lbfgs"):
         advice = _ALGORITHMS.get(crf.algorithm, "there is only 'lbfgs'")
         raise ValueError(f"CRF has no algorithm={crf.algorithm!r}; {advice}")
@@ -55,8 +56,10 @@ def training_options(crf: Any) -> dict[str, Any]:
         for name in "c1", "c2", "min_freq", "delta", "max_iterations", "all_possible_states":
             if getattr(crf, name):
                 raise ValueError(f"objective='hmm' is counted, and takes no {name}")
-    transitions = "all" if crf.all_possible_transitions else "observed"
-    limit = _NO_LIMIT if is_searched and crf.max_iterations is None else crf.max_iterations
+    # Unknown labels hide the transitions around them.
+    has_all = has_unknown if crf.all_possible_transitions is None else crf.all_possible_transitions
+    transitions = "all" if has_all else "observed"
+    limit = crf.max_iterations or (_NO_LIMIT if is_searched else None)
     return {
         "objective": crf.objective,
         "l1": crf.c1 or 0.0,

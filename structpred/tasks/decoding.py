@@ -210,8 +210,8 @@ def named(numbers: np.ndarray, labels: Sequence[Label], lengths: np.ndarray) -> 
 
 def _require_possible(possible: np.ndarray, lengths: np.ndarray) -> None:
     if not possible.all():
-        sequence = arrays.expand(lengths)[0][np.argmin(possible)]
-        raise ValueError(
-            f"sequence {sequence} has no possible labelling: its known labels break the "
-            "constraints, or its scores overflow"
+        raise SentenceError(
+            int(arrays.expand(lengths)[0][np.argmin(possible)]),
+            "no labelling is possible: known labels break the constraints, or scores overflow",
+            "sequence",
         )

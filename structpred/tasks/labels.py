@@ -1,6 +1,7 @@
 """A tagger's labels: their numbers, and the chunk scheme that they follow."""
 
 import functools
+import warnings
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -94,8 +95,10 @@ def allowed(known: Any, lengths: np.ndarray, labels: Sequence[Label]) -> np.ndar
 
 def label_pairs(pairs: Collection[Sequence[Label]]) -> tuple[tuple[Label, Label], ...]:
     """In the form that `rules` takes and a file holds."""
-    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
-        raise TypeError(f"forbidden transitions are (previous, label) pairs, not {pairs!r:.60}")
+    if not isinstance(pairs, Collection) or not all(
+        isinstance(pair, tuple | list) and len(pair) == 2 and None not in pair for pair in pairs
+    ):
+        raise TypeError(f"expected a list of forbidden (previous, label) pairs, not {pairs!r:.60}")
     return tuple(tuple(flatten([pair], np.array([2]))) for pair in pairs)
 
 
@@ -107,11 +110,14 @@ def rules(
     if scheme not in (None, *SCHEMES):
         raise ValueError(f"scheme must be None, 'bio' or 'iobes', not {scheme!r}")
     found = SCHEMES[scheme](labels) if scheme else {}  # type: ignore[arg-type]
-    if forbidden:
-        pairs = numbered([label for pair in forbidden for label in pair], labels).reshape(-1, 2)
-        if (pairs == UNKNOWN).any():
-            raise ValueError("a forbidden transition needs two labels, not None")
-        found.setdefault("transitions", np.ones((len(labels),) * 2, bool))[*pairs.T] = False
+    numbers = {label: number for number, label in enumerate(labels)}
+    for previous, label in forbidden:
+        if previous in numbers and label in numbers:
+            table = found.setdefault("transitions", np.ones((len(labels),) * 2, bool))
+            table[numbers[previous], numbers[label]] = False
+        else:  # a mistake, or a fold that lacks a rare label
+            message = f"the model lacks a label of the forbidden transition {previous, label}"
+            warnings.warn(message, stacklevel=2)
     return found
 
 

@@ -120,8 +120,8 @@ class Tagger(Retrainable):
           constrain: if the training labels obey BIO or IOBES, hold predictions to it.
           forbidden: (previous, label) pairs to keep out of predictions; by default a warm start's.
           warm_start: start from this tagger's features, labels and weights, and add new ones. Order
-            2 stays order 2. A weight that the data alone would not have is drawn to its old value
-            by the penalties, and not to 0.
+            2 stays order 2. The penalties draw a weight whose attribute or label the data lacks
+            to its old value, and not to 0.
           anchor: draw every weight to its old value, as suits data that is only an addition.
           max_labels: refuse more labels than this, since cost grows with their square.
           without: names of features to leave out, in which `*` is any text; or `transitions`.
@@ -166,10 +166,8 @@ class Tagger(Retrainable):
         scorer = LinearScorer.build(extracted, gold, len(names), **choices)
         params, centre = scorer.zeros(), None
         if warm_start:
-            is_seen = np.isin(np.arange(len(names)), gold)
-            scorer, params, is_own = growth.grow(
-                scorer, is_seen, warm_start.scorer, warm_start.params
-            )
+            old = warm_start.scorer, warm_start.params
+            scorer, params, is_own = growth.grow(scorer, extracted, gold, *old)
             centre = {name: x * (anchor | ~is_own[name]) for name, x in params.items()}
             constrain = constrain and warm_start.scheme is not None
         scheme = label_sets.scheme_followed(names, gold, extracted.is_first) if constrain else None
@@ -284,4 +282,6 @@ def _example_weights(weights: Sequence[float] | None, count: int) -> np.ndarray:
     array = np.ones(count) if weights is None else np.asarray(weights, float)
     if array.shape != (count,) or not np.isfinite(array).all() or (array < 0).any():
         raise ValueError(f"weights must be {count} finite numbers, 0 or more: one per sequence")
+    if not array.any():
+        raise ValueError("every sequence has weight 0, so there is nothing to train on")
     return array

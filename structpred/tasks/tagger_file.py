@@ -56,7 +56,8 @@ def pack(tagger: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     description = {name: tagger[name] for name in _PLAIN}
     description["features"] = _describe(tagger["features"])
     if tagger.get("forbidden"):
-        description["forbidden"] = tagger["forbidden"]
+        description["forbidden"] = label_sets.label_pairs(tagger["forbidden"])
+    _check(tagger)  # or the file would not load
     arrays = {f"weights.{name}": weights for name, weights in tagger["params"].items()}
     arrays["transition.cells"] = scorer.transition_cells
     for kind, index in scorer.indexes.items():
@@ -151,7 +152,7 @@ def _check(fields: dict[str, Any]) -> None:
     ]
     if not all(sound):
         raise ValueError("its tables do not fit together")
-    label_sets.rules(tuple(fields["labels"]), fields["scheme"], fields["forbidden"])
+    label_sets.rules(tuple(fields["labels"]), fields["scheme"], ())
 
 
 def _are_ordered_cells(cells: np.ndarray, width: int) -> bool:
