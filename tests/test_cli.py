@@ -126,8 +126,10 @@ def test_confidences_and_n_best(run):
 
 
 def test_warm_start(run):
-    line = "train --train=f --model=model --warm_start=model --anchor"
-    assert "1 labels to the warm start" in run(line, f="wow UH B-INTJ\n\n" * 3)
+    line = "train --train=f --model=model --warm_start=model"
+    assert "1 labels to the warm start\nthe data is taken as an addition" in run(
+        line, f="wow UH B-INTJ\n\n" * 3
+    )
     Path("both").write_text(TRAIN + "\nwow UH B-INTJ\n")
     assert json.loads(run("evaluate --model=model --input=both --json"))["accuracy"] == 1
     assert "f:1: 2 fields, but expected 3" in run(line, 1, f="wow B-INTJ\n")

@@ -153,7 +153,7 @@ def test_going_on_admits_new_words_and_labels_and_keeps_the_old(how):
     after = (crf.fit if how == "warm_start" else crf.partial_fit)(*B).state_features_
     assert crf.classes_ == ["D", "N", "I"] and after["w:wow", "I"] > 0
     assert all(after[key] == before[key] for key in before if key[0] != "w:the")
-    assert (after["w:the", "D"] > before["w:the", "D"]) == (how == "partial_fit")
+    assert after["w:the", "D"] > before["w:the", "D"]
     assert crf.predict([*A[0], *B[0]]).tolist() == [*A[1], *B[1]]
 
 

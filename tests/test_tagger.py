@@ -142,7 +142,7 @@ def test_warm_start_keeps_old_weights_and_admits_new_ones(tagger):
             set(t.strongest_weights(99, transitions=transitions)) for t in (extended, tagger)
         )
         assert kept == old
-    trained = sp.Tagger.train(*more, warm_start=tagger, l2=0)
+    trained = sp.Tagger.train(*more, warm_start=tagger, l2=0.01, anchor=False)
     assert trained.predict(more[0]) == more[1]
     untouched = [w for w in tagger.strongest_weights(99) if w.attribute == "U:barks"]
     assert untouched and set(untouched) <= set(trained.strongest_weights(99))

@@ -121,9 +121,9 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
     ),
     "anchor": (
         _switch,
-        False,
-        "With --warm_start, for data that is only an addition: the penalties draw every weight to "
-        "its old value, not to 0.",
+        None,
+        "With --warm_start, the data is only an addition: the penalties draw each weight to its "
+        "old value, not to 0. By default, if it lacks a tenth of what was learnt. Or --noanchor.",
     ),
     "confidence": (
         _switch,
@@ -296,7 +296,7 @@ def parse(command: str, arguments: list[str]) -> flags.FlagValues:
         raise UsageError(f"--devices is a number or all, not {values.devices!r}")
     if command == "train":
         _check_cluster(values)
-        if values.anchor and not values.warm_start:
+        if values.anchor is not None and not values.warm_start:
             raise UsageError("--anchor needs --warm_start")
     return values
 

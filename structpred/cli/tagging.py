@@ -122,6 +122,9 @@ def train(flags: Any) -> tasks.Trained:
             len(model.labels) - len(old.labels),
         )
         remarks.append("added {:,} weights and {:,} labels to the warm start".format(*added))
+        summary["anchored"] = model.notes["anchored"]
+        if summary["anchored"]:
+            remarks.append("the data is taken as an addition: penalties hold the old weights")
     if flags.task == "segment":
         summary |= {name: model.settings[name] for name in ("max_length", "split_segments")}
         remark = (

@@ -20,6 +20,17 @@ class Grown(NamedTuple):
     params: Params
     is_own: Params
 
+    @property
+    def is_addition(self) -> bool:
+        """Whether the new data lacks over a tenth of what was learnt, as the old data would not."""
+        learnt = sum(np.count_nonzero(x) for x in self.params.values())
+        lacked = sum(np.count_nonzero(x[~self.is_own[name]]) for name, x in self.params.items())
+        return bool(10 * lacked > learnt)
+
+    def centre(self, anchor: bool) -> Params:
+        """The values that the penalties are to draw the weights to."""
+        return {name: x * (anchor | ~self.is_own[name]) for name, x in self.params.items()}
+
 
 def grow(
     new: LinearScorer, features: Features, gold: np.ndarray, old: LinearScorer, old_params: Params

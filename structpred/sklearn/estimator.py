@@ -52,7 +52,7 @@ class CRF(BaseEstimator):
       on_pairs: the keys whose attributes get a weight for each pair of labels.
       scheme: "bio" or "iobes", to hold predictions to it.
       forbidden_transitions: (previous, label) pairs that no prediction may have.
-      warm_start: `fit` starts from the last weights.
+      warm_start: `fit` starts from the last weights; on data that lacks the old, as `partial_fit`.
 
     Attributes:
       tagger_: the `sp.Tagger`.

@@ -93,7 +93,7 @@ class Tagger(Retrainable):
         constrain: bool = True,
         forbidden: Collection[tuple[Label, Label]] | None = None,
         warm_start: "Tagger | None" = None,
-        anchor: bool = False,
+        anchor: bool | None = None,
         max_labels: int = label_sets.MAX_LABELS,
         without: Sequence[str] = (),
         tolerance: float = 1e-5,
@@ -122,7 +122,8 @@ class Tagger(Retrainable):
           warm_start: start from this tagger's features, labels and weights, and add new ones. Order
             2 stays order 2. The penalties draw a weight whose attribute or label the data lacks
             to its old value, and not to 0.
-          anchor: draw every weight to its old value, as suits data that is only an addition.
+          anchor: draw every weight to its old value, as suits data that is only an addition. By
+            default, if the data lacks over a tenth of the old weights; `notes["anchored"]` tells.
           max_labels: refuse more labels than this, since cost grows with their square.
           without: names of features to leave out, in which `*` is any text; or `transitions`.
           seed: of the order of the minibatches, for the perceptron and the hinge loss.
@@ -164,15 +165,15 @@ class Tagger(Retrainable):
         choices: Any = {"pairs": pairs, "transitions": transitions, "order": order}
         choices |= {"min_count": min_count, "min_freq": min_freq, "weights": example_weights}
         scorer = LinearScorer.build(extracted, gold, len(names), **choices)
-        params, centre = scorer.zeros(), None
+        params, centre, notes = scorer.zeros(), None, {}
         if warm_start:
-            old = warm_start.scorer, warm_start.params
-            scorer, params, is_own = growth.grow(scorer, extracted, gold, *old)
-            centre = {name: x * (anchor | ~is_own[name]) for name, x in params.items()}
+            grown = growth.grow(scorer, extracted, gold, warm_start.scorer, warm_start.params)
+            notes["anchored"] = grown.is_addition if anchor is None else bool(anchor)
+            scorer, params, centre = grown.scorer, grown.params, grown.centre(notes["anchored"])
             constrain = constrain and warm_start.scheme is not None
         scheme = label_sets.scheme_followed(names, gold, extracted.is_first) if constrain else None
         untrained = cls(names, corpus.extractor, scorer, params, objective, scheme, corpus.fields)
-        untrained.forbidden = forbidden
+        untrained.forbidden, untrained.notes = forbidden, notes
         held_out = dev and (untrained._extract(dev[0]), dev[1])
         data = tagger_training.Data(extracted, gold, example_weights)
         trainer = tagger_training.trainer(untrained, data, held_out, centre, options)

@@ -67,9 +67,8 @@ def trainer(
             error and watch,
         )
         result = result._replace(params=moved(result.params))
-        return dataclasses.replace(
-            untrained, params=result.params, objective=options.objective, notes={}, result=result
-        )
+        changes: Any = {"objective": options.objective, "notes": dict(untrained.notes)}
+        return dataclasses.replace(untrained, params=result.params, result=result, **changes)
 
     return train
 
