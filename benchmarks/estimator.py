@@ -12,6 +12,7 @@ from absl import app, flags
 
 DATA = flags.DEFINE_string("data", None, "The corpora; see docs/datasets.md.", required=True)
 TAGS = flags.DEFINE_list("tags", ["upos", "xpos"], "The fields to predict.")
+ROUNDS = flags.DEFINE_integer("rounds", 3, "Processes of each side, taken in turns.")
 MODULE = flags.DEFINE_string("module", None, "Run only this import, and print JSON.")
 MODULES = "sklearn_crfsuite", "structpred.sklearn"
 
@@ -84,7 +85,14 @@ def main(_: list[str]) -> None:
     targets = {}
     for tag in TAGS.value:
         own = f"--data={DATA.value}", f"--tags={tag}"
-        peer, ours = runs = [report.measure(__file__, *own, f"--module={x}") for x in MODULES]
+        rounds = [
+            [report.measure(__file__, *own, f"--module={x}") for x in MODULES]
+            for _ in range(ROUNDS.value)
+        ]
+        peer, ours = runs = [
+            {name: statistics.median(run[name] for run in side) for name in side[0]}
+            for side in zip(*rounds, strict=True)
+        ]
         for module, run in zip(MODULES, runs, strict=True):
             cells = [f"{run[name]:.1f}" for name in ("import", "fit")]
             cells += [f"{1e3 * run[name]:.0f}" for name in ("first", "again")]

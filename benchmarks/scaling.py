@@ -23,6 +23,7 @@ def main(_: list[str]) -> None:
         "CoNLL-2000": text,
         "ten copies": (text + "\n") * 10,
         "ten copies, each with its own words": "".join(copy(text, n) for n in range(10)),
+        "one copy, and a sequence of 250,000 tokens": text + "\n" + "\n".join(long[:250_000]),
         "one copy, and a sequence of a million tokens": text + "\n" + "\n".join(long[: 10**6]),
     }
     report.header("corpus", "tokens", "weights", "ms a pass", "µs a token", "peak GB", "KB a token")

@@ -116,6 +116,7 @@ flat_dicts = st.dictionaries(st.sampled_from(["k", "l", "m"]), scalars)
 
 @given(st.lists(flat_dicts) | st.lists(st.lists(st.text("ab:", max_size=2), unique=True)))
 def test_any_flat_tokens_are_read_as_python_crfsuite_reads_them(tokens):
+    tokens = tokens * 101  # enough for each distinct entry to be read only once
     assert per_token(FeatureDicts()([tokens]).unary) == pycrfsuite.ItemSequence(tokens).items()
 
 
@@ -140,7 +141,7 @@ def test_vector_is_one_dense_block():
 )
 def test_bad_features_name_their_place(token, message):
     with pytest.raises((TypeError, ValueError), match=f"sequence 1, token 1: {message}"):
-        FeatureDicts()([[{"v": [1.0, 2.0]}], [{}, token]])
+        FeatureDicts()([[{"v": [1.0, 2.0]}] if "v" in token else [{}] * 200, [{}, token]])
 
 
 def random_token(rng, crowded=False):

@@ -78,11 +78,16 @@ def _select(token: Any, keys: set[str], wanted: bool) -> Any:
     return {key: value for key, value in token.items() if (key in keys) == wanted}
 
 
-def _features(sequences: Sequence[Any], unary: Iterable, pair: Iterable | None) -> Features:
+def lengths_of(sequences: Sequence[Any]) -> np.ndarray:
+    """Refuses a list of tokens, given in place of a list of sequences."""
     for number, sequence in enumerate(sequences):
         if isinstance(sequence, dict) or not hasattr(sequence, "__len__"):
             raise TypeError(f"sequence {number}: expected a list of tokens, not {sequence!r:.40}")
-    lengths = np.array([len(sequence) for sequence in sequences], np.int64)
+    return np.array([len(sequence) for sequence in sequences], np.int64)
+
+
+def _features(sequences: Sequence[Any], unary: Iterable, pair: Iterable | None) -> Features:
+    lengths = lengths_of(sequences)
     pairs = Attributes.empty(int(lengths.sum())) if pair is None else _collect(pair, lengths)
     return Features(lengths, _collect(unary, lengths), pairs)
 
@@ -158,7 +163,7 @@ class _Collector:
 
 def _collect(sequences: Iterable[Iterable[Any]], lengths: np.ndarray) -> Attributes:
     # A function's tokens are made one at a time, so that they need not all fit in memory.
-    if isinstance(sequences, Sequence):
+    if isinstance(sequences, Sequence) and lengths.sum() > _SAMPLE:
         with contextlib.suppress(TypeError, ValueError, OverflowError):  # the long way says where
             if found := _from_distinct_entries(list(itertools.chain.from_iterable(sequences))):
                 return found
@@ -192,7 +197,7 @@ def _from_distinct_entries(tokens: list[Any]) -> Attributes | None:
 
 def _are_measurements(tokens: list[dict]) -> bool:
     """Whether most values are fractions, which seldom repeat."""
-    sample = [x for token in tokens[_SAMPLE :: 1 + len(tokens) // _SAMPLE] for x in token.values()]
+    sample = [x for token in tokens[:: 1 + len(tokens) // _SAMPLE] for x in token.values()]
     return 2 * sum(isinstance(x, float | np.floating) and not x.is_integer() for x in sample) > len(
         sample
     )

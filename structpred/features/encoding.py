@@ -43,6 +43,8 @@ def encode(
 class _Encoder:
     def __init__(self, index: WeightIndex, attributes: Attributes) -> None:
         self._index, self._attributes = index, attributes
+        # Booleans that are false are left out, and then no value need be multiplied.
+        self._is_binary = attributes.values is not None and np.isin(attributes.values, (0, 1)).all()
         self._numbers, self._sizes = index.find(attributes.names), np.diff(index.offsets)
         self._row_size, self._dense_rows = row_size(index.width), index.dense_rows(attributes)
 
@@ -76,7 +78,7 @@ class _Encoder:
         found = self._numbers[self._attributes.ids[places]]
         values = None if values is None else values[places]
         counts = found >= 0 if values is None else (found >= 0) & (values != 0)
-        entries = _Entries(positions.astype(np.int32), found, values)
+        entries = _Entries(positions.astype(np.int32), found, None if self._is_binary else values)
         return entries if counts.all() else entries.where(counts)
 
     def _divide(self, entries: _Entries) -> tuple[_Entries, _Entries]:

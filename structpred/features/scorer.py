@@ -17,7 +17,7 @@ from structpred.structures.checks import UNKNOWN
 from structpred.structures.higher_order_chain import HigherOrderChain, require_room
 
 Params = dict[str, Any]
-_ORDINARY_VALUE = 4
+_ORDINARY_VALUE, _FEW_USES = 4, 16
 
 
 class Placement(Protocol):
@@ -164,23 +164,28 @@ class LinearScorer:
             params["skip"] = np.zeros((self.num_labels, self.num_labels), np.float32)
         return params
 
-    def typical_sizes(self, features: Features) -> Params | None:
-        """For `sp.optim.lbfgs`: smaller weights for attributes with large values, if any have."""
-        sizes = {name: np.ones_like(zeros) for name, zeros in self.zeros().items()}
+    def typical_sizes(self, features: Features) -> Params:
+        """For `sp.optim.lbfgs`: shorter steps for common attributes, and for large values."""
+        tokens, labels, zeros = features.lengths.sum(), self.num_labels, self.zeros()
+        sizes = {name: _step(np.full(x.shape, tokens / labels)) for name, x in zeros.items()}
+        if self.order == 2:
+            sizes["triple"] = _step(np.full(zeros["triple"].shape, tokens / labels**2))
         for kind, index in self.indexes.items():
             attributes = getattr(features, kind)
+            ids, count = attributes.ids, len(attributes.names)
+            largest, squares = np.zeros(count, np.float32), None
             if attributes.values is not None:
-                # The last entry collects the attributes that have no weights.
-                largest = np.zeros(len(index.names) + 1, np.float32)
-                numbers = index.find(attributes.names)[attributes.ids]
-                np.maximum.at(largest, numbers, np.abs(attributes.values))
-                sizes[kind] /= np.maximum(largest[index.owners] / _ORDINARY_VALUE, 1)
-            rows = arrays.split(sizes[f"{kind}_dense"], np.array([*index.dense.values()], int))
-            for name, block in zip(index.dense, rows, strict=True):
-                if name in attributes.dense:
-                    largest = np.abs(attributes.dense[name]).max(0, initial=0)
-                    block /= np.maximum(largest[:, None] / _ORDINARY_VALUE, 1)
-        return sizes if any((size < 1).any() for size in sizes.values()) else None
+                np.maximum.at(largest, ids, np.abs(attributes.values))
+                squares = np.square(attributes.values, dtype=np.float64)
+            # The last entry collects the attributes that have no weights.
+            steps = np.ones(len(index.names) + 1, np.float32)
+            steps[index.find(attributes.names)] = _step(np.bincount(ids, squares, count), largest)
+            sizes[kind], sizes[f"{kind}_dense"] = steps[index.owners], zeros[f"{kind}_dense"] + 1
+            for name, rows in index.dense_rows(attributes).items():
+                block = attributes.dense[name]
+                uses, largest = np.einsum("nd,nd->d", block, block, dtype=float), np.abs(block)
+                sizes[f"{kind}_dense"][rows] = _step(uses, largest.max(0, initial=0))[:, None]
+        return sizes
 
     def strongest(
         self, params: Params, count: int, transitions: bool
@@ -254,6 +259,16 @@ def as_chain(scores: tuple, lengths: Any, packing: Packing | None) -> Chain:
     if len(tables) == 1:
         return Chain(unary, tables[0], lengths, packing=packing)
     return HigherOrderChain(unary, tables, lengths, packing=packing)
+
+
+def _step(squares: np.ndarray, largest: Any = 0) -> np.ndarray:
+    """From the sum of a feature's squared values, and the largest one.
+
+    The curvature at the start would suggest a power of -1/2, but most of it goes as the model
+    learns, and that is slower than no scaling at all.
+    """
+    scale = np.maximum(largest / _ORDINARY_VALUE, 1, dtype=float)
+    return ((1 + squares / scale**2 / _FEW_USES) ** -0.2 / scale).astype(np.float32)
 
 
 def check_choices(pairs: str, min_count: int) -> None:

@@ -5,6 +5,7 @@ import json
 import tempfile
 import types
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from structpred.features import FeatureDicts
+from structpred.features import Attributes, FeatureDicts, LinearScorer, dicts
 from structpred.io import model_file
 from structpred.io.files import PathLike
 from structpred.sklearn import metrics, parameters
@@ -25,6 +26,7 @@ from structpred.tasks.extraction import Extracted
 from structpred.tasks.labels import Label
 from structpred.tasks.tagger import Tagger
 
+_MANY_TOKENS = 2**14
 _CACHED = ("state_features_", "size_")
 # The tagger itself holds the others.
 _SAVED = (
@@ -109,25 +111,22 @@ class CRF(BaseEstimator):
         return self._train(X, y, old, weights=sample_weight, anchor=old is not None)
 
     def _train(self, X: Any, y: Any, old: Tagger | None, **more: Any) -> Self:
-        features, y = FeatureDicts(self.on_pairs), _labels(y)
-        options = parameters.training_options(
-            self, any(isinstance(x, list) and None in x for x in y)
-        )
+        X, y, features = _lists(X), _labels(y), FeatureDicts(self.on_pairs)
         if old and (features != old.features or self.order < old.scorer.order):
             raise ValueError("a model that is to go on must keep its on_pairs, and any order 2")
-        corpus = Extracted.of(_lists(X), features)
-        flat = label_sets.flatten(y, corpus.features.lengths)
-        if self.on_pairs and not old:
-            pair = corpus.features.pair
-            names = [*pair.names, *pair.dense]
-            for key in self.on_pairs:
-                if not any(name == key or name.startswith(f"{key}:") for name in names):
-                    raise ValueError(f"on_pairs has {key!r}, which is a key of no token")
+        flat = label_sets.flatten(y, dicts.lengths_of(X))
         # CRFsuite's order, which also breaks ties as it does.
         first = dict.fromkeys([*(old.labels if old else ()), *flat])
         classes = label_sets.inventory(flat, [x for x in first if x is not None], self.max_labels)
+        options = parameters.training_options(self, None in first) | more
         label_sets.rules(tuple(classes), self.scheme, ())
-        tagger = Tagger.train(corpus, y, classes=classes, warm_start=old, **options, **more)
+        with ThreadPoolExecutor(1) as idle_core:  # while the features are read
+            if len(flat) >= _MANY_TOKENS and not self.on_pairs:
+                idle_core.submit(self._compile_predict, classes)
+            corpus = Extracted.of(X, features)
+            if not old:
+                _require_used(features.on_pairs, corpus.features.pair)
+            tagger = Tagger.train(corpus, y, classes=classes, warm_start=old, **options)
         assert tagger.result is not None
         tagger.result.require_usable()
         iterations = [
@@ -140,6 +139,18 @@ class CRF(BaseEstimator):
             self.__dict__.pop(name, None)
         self.tagger_ = tagger
         return self
+
+    def _compile_predict(self, classes: list[Label]) -> None:
+        """The program for a large batch depends on the labels, and not on the features."""
+        sequences: Any = [[{}] * 16] * 512
+        features = FeatureDicts()(sequences)
+        gold = np.zeros(features.lengths.sum(), int)
+        scorer = LinearScorer.build(features, gold, len(classes), order=self.order)
+        blank = Tagger(
+            classes, FeatureDicts(), scorer, scorer.zeros(), self.objective, self.scheme, None
+        )
+        blank.forbidden = label_sets.label_pairs(self.forbidden_transitions or ())
+        blank.predict(sequences)
 
     @property
     def _tagger(self) -> Tagger:
@@ -268,6 +279,12 @@ class CRF(BaseEstimator):
             version, description, arrays = state["tagger_"]
             model_file.require_readable("the pickle", version)
             self.tagger_ = Tagger(**tagger_file.unpack(json.loads(description), arrays, None))
+
+
+def _require_used(keys: Sequence[str], pair: Attributes) -> None:
+    for key in keys:
+        if not any(f"{name}:".startswith(f"{key}:") for name in (*pair.names, *pair.dense)):
+            raise ValueError(f"on_pairs has {key!r}, which is a key of no token")
 
 
 def _one(known: Any) -> Any:

@@ -50,7 +50,7 @@ class Extracted:
         if _reads_fields(extractor):
             sequences = Columns.of(sequences, fields)
             return cls(extractor(sequences), extractor, len(sequences.fields))
-        if not _takes_one_argument(extractor):
+        if not (isinstance(extractor, FeatureDicts) or _takes_one_argument(extractor)):
             raise TypeError(
                 "features must take a list of sequences, as sp.features.Template(text) and "
                 "sp.features.FeatureFunction(lambda x, i: ...) do"

@@ -66,13 +66,17 @@ class Accumulator:
         copies = {device: put(params, device) for device in devices.local}
         sums: dict[tuple, PyTree] = {}  # one for each thread
         losses: dict[int, Any] = {}
+        latest: dict[tuple, Any] = {}
         blocks: list[tuple] = []
         running: collections.deque[Future] = collections.deque()
 
         def run(index: int, lane: tuple, program: Any, *arguments: Any) -> None:
             with jax.enable_x64(x64):
                 found, sums[lane] = program(sums[lane], *arguments)
-            losses[index] = found if is_serial else np.asarray(found)
+            # One block waits behind the one that runs, so the core is never idle.
+            if not is_serial:
+                jax.block_until_ready(latest.get(lane))
+            losses[index] = latest[lane] = found
 
         for index, batch in enumerate(batches):
             blocks.append((batch.weights, batch.ids))

@@ -87,6 +87,7 @@ def plan(
         return [_alone(int(lengths[0]))]
     starts, examples = np.cumsum(lengths) - lengths, np.arange(len(lengths))
     lane = _lane_length(lengths) if pack else -1
+    lane = _power_of_two(lane) if pack and round_shapes else lane
     blocks = []
     if (short := examples[lengths <= lane]).size:
         blocks += _packed(short, starts, lengths, lane, positions, round_shapes)
@@ -157,7 +158,8 @@ def _lane_length(lengths: np.ndarray) -> int:
     if not lengths.size:
         return _LANE
     limit = np.clip(16 * np.median(lengths), 4 * _LANE, 32 * _LANE)
-    return max(_LANE, _power_of_two(lengths[lengths <= limit].max(initial=0)))
+    longest = int(lengths[lengths <= limit].max(initial=0))
+    return max(_LANE, longest + -longest % 16)
 
 
 def _packed(

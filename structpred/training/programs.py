@@ -5,8 +5,10 @@ slow part, is skipped if an earlier function was lowered to the very same progra
 """
 
 import collections
+import contextlib
 import functools
 import hashlib
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -32,6 +34,11 @@ class Program:
 
     def __call__(self, *arguments: Any) -> Any:
         return self.lowered(*arguments)(*arguments)
+
+    def prepare(self, *arguments: Any) -> None:
+        """Starts to compile for such arguments on another thread, while the caller traces on."""
+        if isinstance(executable := self.lowered(*arguments), _Executable):
+            threading.Thread(target=executable.prepare).start()
 
     def lowered(self, *arguments: Any) -> Callable[..., Any]:
         """Traces now, under the caller's JAX settings. The result may be called in any thread."""
@@ -67,10 +74,24 @@ class _Executable:
         self._compiled: Any = None
 
     def __call__(self, *arguments: Any) -> Any:
+        return self._ready()(*arguments)
+
+    def prepare(self) -> None:
+        with contextlib.suppress(Exception):  # the first call will raise it again
+            self._ready()
+
+    def _ready(self) -> Any:
         with self._lock:
             if self._compiled is None:
-                self._compiled, self._lowered = self._lowered.compile(), None
-        return self._compiled(*arguments)
+                self._compiled, self._lowered = self._lowered.compile(_compiler_options()), None
+        return self._compiled
+
+
+def _compiler_options() -> dict[str, Any]:
+    """For a CPU, LLVM's higher levels take half as long again, for code about as fast."""
+    name = "xla_backend_optimization_level"
+    is_open = jax.default_backend() == "cpu" and name not in os.environ.get("XLA_FLAGS", "")
+    return {name: 1} if is_open else {}
 
 
 def _shared(lowered: Any, text: str, signature: tuple) -> _Executable:

@@ -45,9 +45,11 @@ class Solver(abc.ABC):
         state: Any,
         tolerance: float,
     ) -> None:
+        self._problem, self._step = problem, Stepper(optimizer, problem)
+        if isinstance(state, QuasiNewtonState):
+            self._step.prepare(state, params)
         self.start = problem.full_pass(params, problem.key)
         _require_finite(self.start, problem, params)
-        self._problem, self._step = problem, Stepper(optimizer, problem)
         self._rule = StoppingRule(problem, self.start, tolerance)
         self._params, self._state = params, state
         self._count = 0  # of restarts, or of steps

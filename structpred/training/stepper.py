@@ -74,6 +74,11 @@ class Stepper:
         self.optimizer, self._problem = optax.with_extra_args_support(optimizer), problem
         self._step, self._needs_data = Program(self._update, donate=0), False
 
+    def prepare(self, state: Any, params: PyTree) -> None:
+        """Compiles the step of an optimizer that needs no data, beside the first pass."""
+        problem = self._problem
+        self._step.prepare(state, params, 0.0, params, 1.0, problem.l1, problem.l2, None)
+
     def __call__(
         self,
         state: Any,
