@@ -20,7 +20,8 @@ def main(train: str, template: str, model: str) -> None:
     blocks = sp.batching.plan(features.lengths, sp.batching.block_positions(len(labels)))
     inputs = scorer.encode(features, blocks)
     data = [block.batch(x, block.take(gold)) for block, x in zip(blocks, inputs, strict=True)]
-    result = sp.fit(scorer, scorer.zeros(), data, loss=lambda d, y: -d.log_prob(y), l2=1)
+    options = {"optimizer": sp.optim.lbfgs(sizes=scorer.typical_sizes(features)), "l2": 1}
+    result = sp.fit(scorer, scorer.zeros(), data, loss=lambda d, y: -d.log_prob(y), **options)
     sp.save(model, result.params)
     print(json.dumps({"objective": result.objective, "iterations": result.iterations}))
 
