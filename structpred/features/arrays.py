@@ -66,7 +66,8 @@ def sorted_set(keys: np.ndarray) -> np.ndarray:
 
 def frequent(keys: np.ndarray, amounts: np.ndarray | None, least: float) -> np.ndarray:
     """The `sorted_set` of the keys whose amounts, by default 1 each, sum to `least` or more."""
-    found = sorted_set(keys)
+    bound = int(keys.max(initial=0)) + 1
+    found = distinct(keys, bound)[0] if bound <= len(keys) else sorted_set(keys)
     if not least:
         return found
     return found[np.bincount(np.searchsorted(found, keys), amounts, len(found)) >= least]

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 PyTree = Any
@@ -26,7 +27,10 @@ def per_leaf(strength: PyTree, params: PyTree) -> PyTree:
     """A number, or a prefix of the parameters' tree, as a float32 or wider array for each."""
 
     def for_leaf(value: Any, leaf: Array) -> Array:
-        return jnp.array(value, jnp.result_type(leaf, jnp.float32))
+        dtype = jnp.result_type(leaf, jnp.float32)
+        if isinstance(value, np.ndarray | int | float):  # spares a compile for each shape
+            return jax.device_put(np.array(value, dtype))
+        return jnp.array(value, dtype)
 
     return jax.tree.map(for_leaf, jax.tree.broadcast(strength, params), params)
 

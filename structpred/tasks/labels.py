@@ -49,7 +49,7 @@ def flatten(
 
 def inventory(flat: list[Label | None], old: Sequence[Label], limit: int) -> list[Label]:
     """The old labels, then the new ones in sorted order."""
-    new = {label for label in flat if label is not None}
+    new: set[Any] = set(flat) - {None}
     if not new:
         raise ValueError("there is no labelled token to train on")
     if 0 in new and (special := new & {UNKNOWN, ABSENT, -100}):

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from tqdm import tqdm
@@ -154,7 +155,10 @@ def _as_parameters(params: PyTree) -> PyTree:
             raise TypeError(
                 f"{name} is {kind}, but parameters must be floats; move it to the scorer"
             )
-        array = jnp.asarray(leaf)
+        # `asarray` would compile a program for each shape.
+        array = (
+            jax.device_put(np.array(leaf)) if isinstance(leaf, np.ndarray) else jnp.asarray(leaf)
+        )
         # Drops a Python float's weak type, which would change after a step and compile again.
         return array.astype(array.dtype)
 

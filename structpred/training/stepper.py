@@ -23,7 +23,7 @@ def with_l1(
     optimizer: optax.GradientTransformation | None, params: PyTree, l1: PyTree
 ) -> tuple[optax.GradientTransformation, Any]:
     """An optimizer that applies the L1 penalty, if there is one, and its first state."""
-    has_l1 = any(np.any(leaf) for leaf in jax.tree.leaves(l1))
+    has_l1 = any(np.asarray(leaf).any() for leaf in jax.tree.leaves(l1))
     if optimizer is None:
         optimizer = owlqn() if has_l1 else lbfgs()
     state = Program(optimizer.init)(params)
