@@ -155,7 +155,7 @@ def test_crfsuite_fields(tmp_path):
         ("A\tx:nan\n", "a:1: .*not a finite number"),
         ("A\tx:1,5\n", "a:1: .*not a finite number"),
         ("@weight:-1\nA\tx\n", "a:1: expected a weight"),
-        ("@weight:2\n\nA\tx\n", "a:1: a @weight belongs"),
+        ("@weight:2\n\nA\tx\n", "a:1: a @weight is given, but no token"),
         ("A\tx\nB y z\n", "a:2: some fields are separated by tabs"),
         ("A\tx y\nB\ty z\n", "a:1: some fields are separated by tabs"),
         ("A w=a\tp=b\tq\nB\tw=b\tp=b\tq\n", "a:1: some fields are separated by tabs"),

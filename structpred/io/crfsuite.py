@@ -78,7 +78,8 @@ def _sequences(name: str, lines: list[str]) -> tuple[list[int], list[int], list[
             weight = float(match[1]) if _NUMBER.fullmatch(match[1] or "") else math.nan
             place = f"{name}:{index + 1}"
             if number or not own:
-                raise ValueError(f"{place}: a @weight belongs to one sequence, which has no other")
+                cause = "the sequence has one already" if number else "no token follows it"
+                raise ValueError(f"{place}: a @weight is given, but {cause}")
             if not 0 <= weight < _LARGEST:
                 raise ValueError(f"{place}: expected a weight of 0 or more, as in @weight:2.5")
         starts.append(len(token_lines))
