@@ -242,15 +242,19 @@ class LinearScorer:
 
     def arranged(self, params: Params, unary: Any, pair: Any, shape: tuple[int, ...]) -> tuple:
         """The unary scores and each table, from the attributes' scores at [rows, T] positions."""
-        labels = self.num_labels
-        transition = table(params["transition"], self.transition_cells, (labels, labels))
+        labels, (transition, *longer) = self.num_labels, self.transition_tables(params)
         if pair is not None:
             transition = transition + pair.reshape(*shape, labels, labels)[:, 1:]
-        scores = unary.reshape(*shape, labels), transition
-        if self.triple_cells is None:
-            return scores
-        triples = table(params["triple"], self.triple_cells, (labels,) * 3)
-        return *scores, triples + params["skip"][:, None]
+        return unary.reshape(*shape, labels), transition, *longer
+
+    def transition_tables(self, params: Params) -> list[Any]:
+        """The scores that ignore the input: [L, L], and for order 2 also [L, L, L]."""
+        labels = self.num_labels
+        tables = [_table(params["transition"], self.transition_cells, (labels, labels))]
+        if self.triple_cells is not None:
+            triples = _table(params["triple"], self.triple_cells, (labels,) * 3)
+            tables.append(triples + params["skip"][:, None])
+        return tables
 
 
 def as_chain(scores: tuple, lengths: Any, packing: Packing | None) -> Chain:
@@ -265,7 +269,7 @@ def _step(squares: np.ndarray, largest: Any = 0) -> np.ndarray:
     """From the sum of a feature's squared values, and the largest one.
 
     The curvature at the start would suggest a power of -1/2, but most of it goes as the model
-    learns, and that is slower than no scaling at all.
+    learns, and a milder power takes fewer passes.
     """
     scale = np.maximum(largest / _ORDINARY_VALUE, 1, dtype=float)
     return ((1 + squares / scale**2 / _FEW_USES) ** -0.2 / scale).astype(np.float32)
@@ -279,7 +283,7 @@ def check_choices(pairs: str, min_count: int) -> None:
         raise ValueError(f"min_count must be at least 1, not {min_count}")
 
 
-def table(weights: Any, cells: np.ndarray, shape: tuple[int, ...]) -> Any:
+def _table(weights: Any, cells: np.ndarray, shape: tuple[int, ...]) -> Any:
     """With 0 in the cells that have no weight. NumPy arrays stay on the host."""
     size = math.prod(shape)
     if len(cells) == size:

@@ -75,7 +75,7 @@ def _shape(word: str) -> str:
 
 
 def _brief(word: str) -> str:
-    return "".join([kind for kind, _ in itertools.groupby(map(_kind, word))])
+    return "".join([kind for kind, _ in itertools.groupby(_shape(word))])
 
 
 # Stored models name these, so what each one does must never change.

@@ -7,7 +7,7 @@ import numpy as np
 
 from structpred.features import Features, LinearScorer
 from structpred.features.host_scores import HostScores, Product
-from structpred.features.scorer import Params, table
+from structpred.features.scorer import Params
 from structpred.tasks.labels import Label
 
 
@@ -37,10 +37,7 @@ def explain(
 ) -> list[Explanation]:
     """For one sequence and its label numbers."""
     count, products = scorer.num_labels, HostScores(scorer, params, features).products
-    tables = [table(params["transition"], scorer.transition_cells, (count,) * 2)]
-    if scorer.triple_cells is not None:
-        triples = table(params["triple"], scorer.triple_cells, (count,) * 3)
-        tables.append(triples + params["skip"][:, None])
+    tables = scorer.transition_tables(params)
 
     def contributions(t: int) -> Iterator[Contribution]:
         for back, product in enumerate(list(products.values())[: t + 1]):

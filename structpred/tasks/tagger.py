@@ -9,7 +9,7 @@ import numpy as np
 from structpred import metrics
 from structpred.features import Extractor, Features, LinearScorer, growth
 from structpred.features.groups import TRANSITIONS, LeftOut
-from structpred.features.scorer import Params, table
+from structpred.features.scorer import Params
 from structpred.io.files import PathLike
 from structpred.structures.chain import Chain
 from structpred.tasks import explanation, hmm, tagger_file, tagger_training
@@ -245,8 +245,7 @@ class Tagger(Retrainable):
 
     def transition_weights(self) -> np.ndarray:
         """[L, L]: the plain weight of label i followed by label j."""
-        shape = (len(self.labels),) * 2
-        return np.array(table(self.params["transition"], self.scorer.transition_cells, shape))
+        return np.array(self.scorer.transition_tables(self.params)[0])
 
     def strongest_weights(self, count: int, *, transitions: bool = False) -> list[Weight]:
         """The non-zero weights of greatest size: of attributes, or of plain transitions."""
