@@ -1,12 +1,15 @@
 """What the benchmarks share: whole-process measurement, tables and targets."""
 
+import datetime
 import itertools
 import json
 import os
 import platform
+import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -14,27 +17,53 @@ from typing import Any
 # Peers and child processes share the GPU, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+_MARKS: dict[Any, str] = {"pytorch_crf": " p", "torch_struct": " t"}
 
-def measure(*arguments: object, is_json: bool = True) -> dict[str, Any]:
-    """Runs Python with no compilation cache; adds seconds and peak memory to the JSON it prints."""
-    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+
+def measure(*arguments: object, is_json: bool = True, cache: str | None = None) -> dict[str, Any]:
+    """Runs Python, and adds seconds and peak memory to the JSON that it prints.
+
+    It has no compilation cache, unless given a folder to take for the user's cache. `compiling` is
+    the time in which JAX was tracing or compiling on any thread.
+    """
+    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": str(bool(cache))}
+    environment |= {"JAX_LOG_COMPILES": "true"} | ({"XDG_CACHE_HOME": cache} if cache else {})
     command = [sys.executable, *map(str, arguments)]
     started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment) as process,
+    ):
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
+        seconds, process.returncode = (
+            time.perf_counter() - started,
+            os.waitstatus_to_exitcode(status),
+        )
+        log.seek(0)
+        logged = log.read()
     if process.returncode:
-        sys.exit(f"failed: {' '.join(command)}")
+        sys.exit(f"{logged[-3000:]}\nfailed: {' '.join(command)}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     printed = json.loads(output) if is_json else {}
-    return printed | {"seconds": time.perf_counter() - started, "gb": peak / 1e9}
+    return printed | {"seconds": seconds, "gb": peak / 1e9, "compiling": _compiling(logged)}
+
+
+def _compiling(log: str) -> float:
+    """The length of the union of the periods that JAX has logged."""
+    periods, total, reached = [], 0.0, 0.0
+    for stamp, seconds in re.findall(r"WARNING:(.{23}):jax.*: Finished .* ([\d.]+) sec", log):
+        end = datetime.datetime.fromisoformat(stamp).timestamp()
+        periods.append((end - float(seconds), end))
+    for start, end in sorted(periods):
+        total, reached = total + max(0, end - max(start, reached)), max(reached, end)
+    return total
 
 
 def milliseconds(function: Callable[[], Any]) -> float:
-    """The median of as many calls as fit in a quarter of a second."""
+    """The median of as many calls as fit in a twentieth of a second."""
     times: list[float] = []
-    while sum(times) < 0.25:
+    while sum(times) < 0.05:
         started = time.perf_counter()
         function()
         times.append(time.perf_counter() - started)
@@ -49,17 +78,54 @@ def pass_milliseconds(history: list[dict[str, Any]]) -> float:
     )
 
 
-def in_turns(functions: list[Callable[[], Any] | None], rounds: int = 5) -> list[float]:
-    """Milliseconds, or 0 for None. In turns, so that a drift in the machine's speed reaches all."""
-    times = [[milliseconds(each) if each else 0 for each in functions] for _ in range(rounds)]
-    return [statistics.median(own) for own in zip(*times, strict=True)]
+def in_turns(functions: list[Callable[[], Any]], rounds: int = 5) -> list[float]:
+    """Milliseconds. In turns, so that a drift in the machine's speed reaches all."""
+    times = [[milliseconds(each)] for each in functions]
+    # More rounds would not bring a peer that is far behind the others to the front.
+    limit = min(3 * min(times[1:], default=[0])[0], 1000)
+    for _ in range(rounds - 1):
+        for own, each in zip(times, functions, strict=True):
+            if own is times[0] or own[0] <= limit:
+                own.append(milliseconds(each))
+    return list(map(statistics.median, times))
+
+
+class Costs:
+    """A table of steady time beside a peer's, and one of compile time and memory."""
+
+    def __init__(self, title: str, columns: list[str]) -> None:
+        self._title, self._columns = title, columns
+        self._cells: dict[str, dict[str, tuple[str, str]]] = {}
+
+    def add(
+        self, name: str, column: str, call: Any, ours: float, peer: str | None, theirs: Any
+    ) -> None:
+        ratio = f" ({figure(theirs / ours)}{_MARKS.get(peer, '')})" if peer else ""
+        cells = figure(ours) + ratio, f"{call.compile_seconds:.1f} / {figure(call.megabytes)}"
+        self._cells.setdefault(name, {})[column] = cells
+        print(name, column, *cells, sep="\t", file=sys.stderr)
+
+    def show(self) -> None:
+        for number, about in enumerate(("Milliseconds (peer / ours)", "Seconds to compile / MB")):
+            print(f"\n{about}; ", end="")
+            header(self._title, *self._columns)
+            for name, own in self._cells.items():
+                row(name, *(own[x][number] if x in own else "" for x in self._columns))
+
+
+def figure(value: float) -> str:
+    """Two significant digits, or all of a whole number."""
+    return (
+        f"{value:,.0f}" if value >= 9.95 else f"{value:.1f}" if value >= 0.995 else f"{value:.2f}"
+    )
 
 
 def header(*columns: str) -> None:
     """Starts a Markdown table, after a line on the machine."""
     import jax
 
-    print(f"Python {platform.python_version()}, JAX {jax.__version__}, {os.cpu_count()} cores\n")
+    machine = f"{os.cpu_count()} cores, {jax.devices()[0].device_kind}"
+    print(f"Python {platform.python_version()}, JAX {jax.__version__}, {machine}\n")
     row(*columns)
     row(*["---"] * len(columns))
 

@@ -30,7 +30,7 @@ def race(train: Path, template: Path, scratch: Path) -> dict[str, bool]:
 
     def peer(point: tuple[float, float]) -> dict[str, Any]:
         own = f"--l1={point[0]}", f"--l2={point[1]}", f"--model={scratch}/{point}"
-        return report.measure(HERE / "crfsuite_train.py", *files, *own)
+        return report.measure(HERE / "crfsuite_command.py", "train", *files, *own)
 
     # The diagonal has each value of each penalty once.
     points = list(itertools.product(L1, L2) if EVERY.value else zip(L1, L2, strict=True))

@@ -2,6 +2,6 @@
 
 import sys
 
-from structpred.cli.main import main
+from structpred.cli.main import as_process
 
-sys.exit(main())
+sys.exit(as_process())

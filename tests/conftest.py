@@ -14,6 +14,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 _OLDER = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
 _QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 os.environ.setdefault("XLA_FLAGS", _QUICK + _OLDER)
+# The command, run as a process, must not fill the cache of whoever runs the tests.
+os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")
 # Tracing makes many objects that live on, and each collection walks them again.
 gc.set_threshold(50_000, 20, 100)
 

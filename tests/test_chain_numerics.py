@@ -36,6 +36,45 @@ def test_path_that_underflows_a_step_early_is_kept():
     np.testing.assert_allclose(d.marginals(), [[0, 1, 0], [0, 0, 1]], atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("lanes", "labels", "scale", "own_tables"),
+    [(9, 3, 1, False), (16, 20, 1, True), (2, 20, 1, True), (8, 70, 1, False), (9, 5, 80, True)],
+)
+def test_each_form_of_a_step_that_a_shape_selects(lanes, labels, scale, own_tables):
+    rng = np.random.default_rng(0)
+    size = 3 if labels < 50 else 2
+    unary = scale * rng.normal(size=(lanes, size, labels))
+    table = scale * rng.normal(size=(lanes, size - 1) * own_tables + (labels, labels))
+    table[..., 0, 1] = -INF
+    each = [oracle(unary[n], table[n] if own_tables else table) for n in range(lanes)]
+    d = sp.Chain(unary, table)
+    assert d.on_fast_path() == (scale == 1)
+    np.testing.assert_allclose(d.marginals(), [x.marginals() for x in each], atol=1e-4)
+    np.testing.assert_array_equal(d.argmax(), [x.outputs[x.scores.argmax()] for x in each])
+    # Ties go to the first label, and a NaN in any row spoils its own example alone.
+    assert not sp.Chain(0 * unary, np.zeros_like(table)).argmax().any()
+    unary[1, 0, 0] = np.nan
+    is_absent = sp.Chain(unary, table).argmax() == sp.ABSENT
+    assert is_absent[1].all() and is_absent.sum() == size
+    table[..., 0, 0] = np.nan
+    assert (sp.Chain(unary, table).argmax() == sp.ABSENT).all()
+
+
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (sp.SpanTree, (16, 6, 6, 16)),
+        (lambda x: sp.DependencyTree(x, projective=True), (64, 12, 12)),
+        (lambda x: sp.graphs.tree(x, np.arange(4) - 1, np.eye(70)), (16, 4, 70)),
+    ],
+)
+def test_a_search_through_large_arrays_does_not_pass_a_nan_by(build, shape):
+    scores = np.random.default_rng(0).normal(size=shape)
+    scores[0, 1, 2, ..., None][:1] = np.nan
+    is_absent = (build(scores).argmax() == sp.ABSENT).reshape(len(scores), -1).all(1)
+    assert np.flatnonzero(is_absent).tolist() == [0]
+
+
 def test_path_that_underflows_in_both_directions_is_kept():
     unary = np.zeros((32, 2))
     unary[:, 1] = [-120, *[10] * 30, -120]

@@ -144,6 +144,24 @@ def test_bad_features_name_their_place(token, message):
         FeatureDicts()([[{"v": [1.0, 2.0]}] if "v" in token else [{}] * 200, [{}, token]])
 
 
+@pytest.mark.parametrize("values", [(1, 1), (-0.5, 2)])
+def test_attributes_that_most_tokens_have_are_multiplied_as_a_matrix(values):
+    rng = np.random.default_rng(0)
+    matrix = rng.choice([0, *values], size=(12, 6))
+    tokens = [{f"p{n}": x for n, x in enumerate(row.tolist()) if x} for row in matrix]
+    features = FeatureDicts()([tokens[:5], tokens[5:]])
+    scorer = LinearScorer.build(features, rng.integers(3, size=12), 3)
+    (block,) = sp.batching.plan(features.lengths)
+    (inputs,) = scorer.encode(features, [block])
+    assert inputs.unary.rows is None
+    params, index = scorer.zeros(), scorer.unary
+    params["unary"] = rng.normal(size=len(index.cells)).astype("f4")
+    weights = np.zeros((6, 3))
+    weights[[int(index.names[n][1:]) for n in index.owners], index.cells] = params["unary"]
+    found = scorer(params, inputs).unary
+    np.testing.assert_allclose(found, block.take(matrix @ weights), atol=1e-5)
+
+
 def random_token(rng, crowded=False):
     count = 90 if crowded else rng.integers(4)
     token = {f"a{i}": float(rng.choice([1, -1, 0.5, 0])) for i in rng.permutation(100)[:count]}
@@ -187,7 +205,8 @@ def test_scorer_and_its_derivatives_match_a_plain_sum(pairs, pack):
     features = extract(sequences)
     (block,) = sp.batching.plan(features.lengths, pack=pack)
     (inputs,) = scorer.encode(features, [block])
-    assert inputs.unary.to_scores.sources.size and inputs.unary.rows.any()
+    first_own = inputs.unary.table_rows * 8
+    assert (inputs.unary.copies.targets >= first_own).any() and inputs.unary.rows.any()
 
     def scores(params):
         return scorer(params, inputs).score(block.take(gold))[:5]

@@ -1,5 +1,7 @@
 """Chooses the subcommand, and turns failures into one line and an exit status."""
 
+import contextlib
+import gc
 import importlib
 import io
 import os
@@ -11,11 +13,22 @@ import structpred
 from structpred.cli import options
 
 
-def main(arguments: list[str] | None = None) -> int:
+def as_process() -> int:
+    """The command with settings that only the owner of a process may choose."""
+    # Reading and tracing make many objects that live on, and each collection walks them again.
+    gc.set_threshold(200_000, 20, 100)
+    # On some processors XLA logs a false alarm for each program that it loads from the cache.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    status = main(keeps_programs=True)
+    gc.freeze()  # or Python would collect once more on its way out
+    return status
+
+
+def main(arguments: list[str] | None = None, keeps_programs: bool = False) -> int:
     """Runs the command. The status is 1 for bad input, 2 for a bad command line."""
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        _dispatch(command, rest)
+        _dispatch(command, rest, keeps_programs)
         sys.stdout.flush()
     except options.UsageError as error:
         topic = f" {command}" if command in options.COMMANDS else ""
@@ -35,7 +48,7 @@ def main(arguments: list[str] | None = None) -> int:
     return 0
 
 
-def _dispatch(command: str, rest: list[str]) -> None:
+def _dispatch(command: str, rest: list[str], keeps_programs: bool) -> None:
     if command in ("--help", "-h", "help"):
         print(options.overview())
     elif command == "--version":
@@ -50,8 +63,12 @@ def _dispatch(command: str, rest: list[str]) -> None:
             sys.stdout.reconfigure(errors="backslashreplace")
         _find_datasets(values)
         run = importlib.import_module(f"structpred.cli.{command}").run
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), contextlib.ExitStack() as stack:
             warnings.showwarning = lambda message, *where, **more: _say(f"warning: {message}")
+            if keeps_programs:
+                stack.enter_context(
+                    importlib.import_module("structpred.cli.program_cache").in_use()
+                )
             run(values)
 
 

@@ -9,9 +9,10 @@ from structpred.features.attributes import Attributes
 from structpred.features.sparse import Copies, Encoded, row_size
 from structpred.features.weight_index import WeightIndex
 
-_DROPPED = np.iinfo(np.int32).max
+_MOST_CELLS = np.iinfo(np.int32).max
 # Measured costs on a CPU, in units of one number of the table.
 _COPY_COST, _ROW_READ_COST = 6, 0.3
+_PRODUCT_GAIN = 8  # rows that a matrix product reads in the time of one that is looked up
 
 
 class _Entries(NamedTuple):
@@ -25,6 +26,16 @@ class _Entries(NamedTuple):
         places = np.flatnonzero(chosen)
         values = None if self.values is None else self.values[places]
         return _Entries(self.positions[places], self.attributes[places], values)
+
+
+class _Block(NamedTuple):
+    """An `Encoded`, before it is given the sizes of the other blocks."""
+
+    to_table: Copies
+    table_rows: int
+    rows: np.ndarray | None
+    row_values: np.ndarray | None
+    to_scores: Copies
 
 
 def encode(
@@ -49,32 +60,38 @@ class _Encoder:
         self._row_size, self._dense_rows = row_size(index.width), index.dense_rows(attributes)
 
     def same_shape(self, blocks: list[np.ndarray], round_shapes: bool) -> list[Encoded]:
-        positions = len(blocks[0])
-        divided = [self._divide(self._entries(tokens)) for tokens in blocks]
-        depth = self._depth([common for common, _ in divided], positions, round_shapes)
-        parts = [self._block(*divided.pop(0), tokens, depth) for tokens in blocks]
+        positions, offsets = len(blocks[0]), self._attributes.offsets
+        # Where a position has a good share of all the attributes, as of pixels, a product wins.
+        is_crowded = 0 < len(self._sizes) * (len(offsets) - 1) <= _PRODUCT_GAIN * offsets[-1]
+        if is_crowded and not round_shapes:
+            parts = list(map(self._crowded, blocks))
+        else:
+            divided = [self._divide(self._entries(tokens)) for tokens in blocks]
+            depth = self._depth([common for common, _ in divided], positions, round_shapes)
+            parts = [self._looked_up(*divided.pop(0), positions, depth) for _ in blocks]
 
         def largest(sizes: list[int], least: int) -> int:
             return max(least, 1 << max(sizes).bit_length()) if round_shapes else max(sizes)
 
         table_rows = largest([part.table_rows for part in parts], positions)
-        to_table = largest([len(part.to_table.sources) for part in parts], 4 * positions)
-        to_scores = largest([len(part.to_scores.sources) for part in parts], 16 * positions)
-        if max(table_rows, positions) * self._row_size >= _DROPPED:
+        counts = [len(part.to_table.sources) + len(part.to_scores.sources) for part in parts]
+        count, first = largest(counts, 16 * positions), table_rows * self._row_size
+        if (spare := first + positions * self._row_size) >= _MOST_CELLS - self._row_size:
             raise ValueError("a sequence is too long for its number of features and labels")
-        for i, part in enumerate(parts):
-            copies = _padded(part.to_table, to_table), _padded(part.to_scores, to_scores)
-            parts[i] = Encoded(
-                copies[0], part.rows, part.row_values, copies[1], part.dense, table_rows
-            )
-        return parts
+
+        def finished(part: _Block, tokens: np.ndarray) -> Encoded:
+            to_scores = part.to_scores._replace(targets=first + part.to_scores.targets)
+            copies = _in_one(part.to_table, to_scores, count, spare)
+            return Encoded(copies, part.rows, part.row_values, self._dense(tokens), table_rows)
+
+        return [finished(parts.pop(0), tokens) for tokens in blocks]
 
     def _entries(self, tokens: np.ndarray) -> _Entries:
         """Those that have weights and a value other than 0."""
         offsets, values = self._attributes.offsets, self._attributes.values
         starts = offsets[tokens]
-        positions, ranks = arrays.expand(np.where(tokens >= 0, offsets[tokens + 1] - starts, 0))
-        places = starts[positions] + ranks
+        sizes = np.where(tokens >= 0, offsets[tokens + 1] - starts, 0)
+        positions, places = np.arange(len(tokens)).repeat(sizes), arrays.ranges(starts, sizes)
         found = self._numbers[self._attributes.ids[places]]
         values = None if values is None else values[places]
         counts = found >= 0 if values is None else (found >= 0) & (values != 0)
@@ -99,31 +116,38 @@ class _Encoder:
         depth = 1 + int(np.argmin((reading + _COPY_COST * beyond)[1:]))
         return most + -most % 8 if round_shapes and most < 2 * depth + 8 else depth
 
-    def _block(self, common: _Entries, rare: _Entries, tokens: np.ndarray, depth: int) -> Encoded:
+    def _crowded(self, tokens: np.ndarray) -> _Block:
+        """With a row for every attribute, which each position multiplies by its value."""
+        entries, count = self._entries(tokens), len(self._sizes)
+        cells = entries.positions.astype(np.int64) * count + entries.attributes
+        values = np.bincount(cells, entries.values, len(tokens) * count).astype(np.float32)
+        every, none = (self._copies(_Entries(x, x, None)) for x in (np.arange(count), cells[:0]))
+        return _Block(every, count, None, values.reshape(len(tokens), count), none)
+
+    def _looked_up(self, common: _Entries, rare: _Entries, positions: int, depth: int) -> _Block:
         ranks = _ranks(common)
         fits = ranks < depth
         common, further, ranks = common.where(fits), common.where(~fits), ranks[fits]
         present, local = arrays.distinct(common.attributes, len(self._sizes))
 
         def rectangle(values: np.ndarray, dtype: type) -> np.ndarray:
-            result: np.ndarray = np.zeros((depth, len(tokens)), dtype)
+            result: np.ndarray = np.zeros((depth, positions), dtype)
             result[ranks, common.positions] = values
             return result
 
-        return Encoded(
+        return _Block(
             to_table=self._copies(_Entries(1 + np.arange(len(present)), present, None)),
+            table_rows=1 + len(present),
             rows=rectangle(1 + local, np.int32),
             row_values=None if common.values is None else rectangle(common.values, np.float32),
             to_scores=self._copies(_Entries(*map(_joined, rare, further))),
-            dense=self._dense(tokens),
-            table_rows=1 + len(present),
         )
 
     def _copies(self, entries: _Entries) -> Copies:
-        entry, nth = arrays.expand(self._sizes[entries.attributes])
-        sources = self._index.offsets[entries.attributes][entry] + nth
-        targets = entries.positions[entry] * self._row_size + self._index.cells[sources]
-        values = None if entries.values is None else entries.values[entry]
+        sizes = self._sizes[entries.attributes]
+        sources = arrays.ranges(self._index.offsets[entries.attributes], sizes)
+        targets = entries.positions.repeat(sizes) * self._row_size + self._index.cells[sources]
+        values = None if entries.values is None else entries.values.repeat(sizes)
         return Copies(sources.astype(np.int32), targets.astype(np.int32), values)
 
     def _dense(self, tokens: np.ndarray) -> np.ndarray:
@@ -142,10 +166,13 @@ def _joined(first: Any, second: Any) -> Any:
     return None if first is None else np.concatenate([first, second])
 
 
-def _padded(copies: Copies, size: int) -> Copies:
+def _in_one(to_table: Copies, to_scores: Copies, size: int, spare: int) -> Copies:
+    """Filled up to that size with copies to the `spare` cell."""
+    if to_scores.values is not None:
+        to_table = to_table._replace(values=np.ones(len(to_table.sources), np.float32))
     return Copies(
         *(
             None if x is None else np.pad(x, (0, size - len(x)), constant_values=fill)
-            for x, fill in zip(copies, (0, _DROPPED, 0), strict=True)
+            for x, fill in zip(map(_joined, to_table, to_scores), (0, spare, 0), strict=True)
         )
     )

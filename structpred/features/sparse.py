@@ -21,7 +21,7 @@ _FUSED_GATHERS = 20
 
 
 class Copies(NamedTuple):
-    """Adds `weights[sources] * values` at `targets` of a flattened array, if they lie in it."""
+    """Adds `weights[sources] * values` at `targets` of a flattened array."""
 
     sources: Any
     targets: Any
@@ -31,12 +31,15 @@ class Copies(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Encoded:
-    """The attributes of N positions. Row 0 of the table stays zero, and pads `rows`."""
+    """The attributes of N positions.
 
-    to_table: Copies
-    rows: Any  # [K, N]
-    row_values: Any  # [K, N], or None if all are 1
-    to_scores: Copies
+    The copies fill one array: the table, a row for each position, and a last row that takes their
+    padding. Row 0 of the table stays zero, and pads `rows`.
+    """
+
+    copies: Copies
+    rows: Any  # [K, N], or None if each position reads all of them
+    row_values: Any  # [K, N], or None if all are 1; without `rows`, [N, table_rows]
     dense: Any  # [N, D]
     table_rows: int = dataclasses.field(metadata={"static": True})
 
@@ -52,19 +55,16 @@ def scores(encoded: Encoded, sparse_weights: Array, dense_weights: Array) -> Arr
     total = jnp.matmul(encoded.dense, dense_weights, precision="highest")
     if not sparse_weights.size:
         return total
-    # One gather, so that the gradient is one scatter.
-    sources = jnp.concatenate([encoded.to_table.sources, encoded.to_scores.sources])
+    (sources, targets, values), first = encoded.copies, encoded.table_rows
     used = jnp.asarray(sparse_weights).at[sources].get(**_UNCHECKED)
-    for_table, for_scores = jnp.split(used, [len(encoded.to_table.sources)])
-    table = jnp.zeros((encoded.table_rows, row_size(width)), used.dtype)
-    sums = _sum_rows(_add(table, encoded.to_table, for_table), encoded.rows, encoded.row_values)
-    return total + _add(sums, encoded.to_scores, for_scores)[:, :width]
-
-
-def _add(array: Array, copies: Copies, weights: Array) -> Array:
-    terms = weights if copies.values is None else weights * copies.values
-    flat = array.reshape(-1).at[copies.targets].add(terms, mode="drop", wrap_negative_indices=False)
-    return flat.reshape(array.shape)
+    filled = jnp.zeros((first + len(total) + 1) * row_size(width), used.dtype)
+    filled = filled.at[targets].add(used if values is None else used * values, **_UNCHECKED)
+    table, own, _ = jnp.split(filled.reshape(-1, row_size(width)), [first, first + len(total)])
+    if encoded.rows is None:
+        sums = jnp.matmul(encoded.row_values, table, precision="highest")
+    else:
+        sums = _sum_rows(table, encoded.rows, encoded.row_values)
+    return total + (sums + own)[:, :width]
 
 
 def _scan_rows(table: Array, rows: Array, values: Array | None, unroll: int) -> Array:

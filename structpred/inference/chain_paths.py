@@ -5,14 +5,23 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from structpred.inference import chain_sums, numerics
-from structpred.inference.trellis import Trellis, following, from_targets, scan, steps_from
+from structpred.inference.trellis import REGISTER, Trellis, best_steps, following, scan
+
+
+def _first_best(scores: Array) -> Array:
+    """`argmax` over the first axis, which XLA would not vectorise."""
+    if scores.shape[-1] < REGISTER:
+        return jnp.argmax(scores, 0).astype(jnp.int32)
+    countdown = jnp.arange(len(scores), 0, -1, dtype=scores.dtype)[:, None]
+    found = jnp.where(scores < scores.max(0), 0, countdown).max(0)
+    return len(scores) - found.astype(jnp.int32)
 
 
 def _max_chart(trellis: Trellis) -> tuple[Array, Array]:
     """The best prefix ending in each label, less the gains [T, 1, B] of the best one so far."""
 
     def step(chart: Array, table: Array, unary: Array, starts: Array) -> tuple[Array, tuple]:
-        chart = unary + jnp.where(starts, 0, from_targets(steps_from(chart, table).max(1)))
+        chart = unary + jnp.where(starts, 0, best_steps(chart, table))
         gain = chart.max(0, keepdims=True)
         chart = chart - numerics.finite_or_zero(gain)
         return chart, (chart, gain)
@@ -29,7 +38,7 @@ def _trace_back(trellis: Trellis, chart: Array) -> Array:
         if rest > 1:
             fits = jnp.arange(rest)[:, None] == state // labels
             into_state = jnp.where(fits, into_state[:, None], -jnp.inf).reshape(scores.shape)
-        state = jnp.argmax(scores + jnp.where(ends, 0, into_state), 0).astype(jnp.int32)
+        state = _first_best(scores + jnp.where(ends, 0, into_state))
         return state, state
 
     labels, start = trellis.labels, jnp.zeros(chart.shape[-1], jnp.int32)
@@ -38,10 +47,16 @@ def _trace_back(trellis: Trellis, chart: Array) -> Array:
     return states % labels
 
 
+def _nan_where_any(trellis: Trellis) -> Array:
+    """[T, B]: NaN at a position that has such a score, which a search could pass by; else 0."""
+    in_table = numerics.has_nan(trellis.transition, (1, 2)) & ~trellis.first[:, 0]
+    return jnp.where(numerics.has_nan(trellis.unary, 1) | in_table, jnp.nan, 0)
+
+
 def viterbi(trellis: Trellis) -> tuple[Array, Array]:
     """The best labels, and [T, B] terms whose sum over a chain is their score."""
     chart, gains = _max_chart(trellis)
-    return _trace_back(trellis, chart), gains[:, 0]
+    return _trace_back(trellis, chart), gains[:, 0] + _nan_where_any(trellis)
 
 
 def sample(trellis: Trellis, key: Array, count: int) -> tuple[Array, Array]:
@@ -89,4 +104,4 @@ def top_k(trellis: Trellis, k: int) -> tuple[Array, Array]:
 
     _, paths = lax.scan(retrace, final_states[0], (pointers, final_states, ends), reverse=True)
     terms = gains + jnp.where(ends, final_scores, 0)
-    return paths.transpose(2, 0, 1), terms.transpose(2, 0, 1)
+    return paths.transpose(2, 0, 1), terms.transpose(2, 0, 1) + _nan_where_any(trellis)

@@ -9,6 +9,7 @@ where the conditional comes from the forward pass. Posteriors lie in [0, 1], so 
 needs no guard of its own.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -32,6 +33,9 @@ from structpred.inference.trellis import (
     steps_from,
 )
 
+# A derivative needs each forward pass twice: for the value's own rule, and for the tangent's.
+_traced_once = functools.partial(jax.jit, inline=True)
+
 
 class _Rescaled(NamedTuple):
     """The fast forward pass."""
@@ -44,6 +48,7 @@ class _Rescaled(NamedTuple):
     safe: Array  # the guard's verdict
 
 
+@_traced_once
 def _rescaled_forward(trellis: Trellis) -> _Rescaled:
     """Always finite, as are its derivatives, so a result that the guard rejects does no harm."""
     unary, transition, first = trellis
@@ -115,37 +120,57 @@ def _rescaled_backward(trellis: Trellis, forward: _Rescaled) -> Array:
     return scan(step, jnp.zeros_like(forward.gain[0]), *inputs, reverse=True)
 
 
-def _exact_forward(trellis: Trellis) -> tuple[Array, Array]:
-    """The log of the mass entering each label, and the log normaliser of each position."""
+class _Logged(NamedTuple):
+    """The exact forward pass, as [T, L, B]."""
 
+    incoming: Array  # mass entering each label, in units of exp(shift)
+    shift: Array  # the best way to enter it; 0 where a chain starts
+    log_belief: Array  # log p(y[t] | scores up to t)
+    log_norm: Array  # [T, 1, B]
+
+
+def _step_weights(before: Array, table: Array, shift: Array | None = None) -> tuple[Array, Array]:
+    """[R, L dropped, L added, B] from log beliefs, in units of each state's shift; and that."""
+    steps = steps_from(before, table)
+    shift = from_targets(numerics.peak(steps, 1)[:, 0]) if shift is None else shift
+    return jnp.exp(steps - as_targets(shift, len(table))[:, None]), shift
+
+
+def _per_weight(marginals: Array, totals: Array) -> Array:
+    """[R, 1, L added, B]: the factor that turns `_step_weights` into the marginals of pairs."""
+    return (marginals / jnp.where(totals == 0, 1, totals))[:, None]
+
+
+@_traced_once
+def _exact_forward(trellis: Trellis) -> _Logged:
     @jax.checkpoint
-    def step(belief: Array, table: Array, unary: Array, starts: Array) -> tuple[Array, tuple]:
-        incoming = from_targets(numerics.logsumexp(steps_from(belief, table), 1)[:, 0])
-        incoming = jnp.where(starts, 0, incoming)
-        log_norm = numerics.logsumexp(incoming + unary, 0)
-        return incoming + unary - numerics.finite_or_zero(log_norm), (incoming, log_norm)
+    def step(belief: Array, table: Array, unary: Array, starts: Array) -> tuple[Array, _Logged]:
+        weights, shift = _step_weights(belief, table)
+        incoming = jnp.where(starts, 1, from_targets(weights.sum(1)))
+        shift = jnp.where(starts, 0, shift)
+        belief = numerics.log(incoming) + shift + unary
+        log_norm = numerics.logsumexp(belief, 0)
+        belief -= numerics.finite_or_zero(log_norm)
+        return belief, _Logged(incoming, shift, belief, log_norm)
 
     unary, transition, first = trellis
     return scan(step, jnp.zeros_like(unary[0]), transition, unary, first)
 
 
-def _pair_marginals(log_belief_before: Array, table: Array, marginal: Array) -> Array:
-    shares = numerics.softmax(steps_from(log_belief_before, table), 1)
-    return shares * as_targets(marginal, len(table))[:, None]
-
-
-def _exact_backward(trellis: Trellis, log_belief: Array) -> Array:
-    """The marginals, from log beliefs of any scale."""
+def _exact_backward(trellis: Trellis, forward: _Logged) -> Array:
+    """The marginals."""
 
     @jax.checkpoint
     def step(
-        ahead: Array, table: Array, belief: Array, before: Array, ends: Array
+        ahead: Array, table: Array, here: _Logged, before: Array, ends: Array
     ) -> tuple[Array, Array]:
-        marginal = jnp.where(ends, numerics.softmax(belief, 0), ahead)
-        return from_sources(_pair_marginals(before, table, marginal).sum(2)), marginal
+        marginal = jnp.where(ends, numerics.softmax(here.log_belief, 0), ahead)
+        factor = _per_weight(*(as_targets(x, len(table)) for x in (marginal, here.incoming)))
+        return from_sources((_step_weights(before, table, here.shift)[0] * factor).sum(2)), marginal
 
-    inputs = trellis.transition, log_belief, preceding(log_belief), trellis.last
-    return scan(step, jnp.zeros_like(log_belief[0]), *inputs, reverse=True)
+    before = jnp.where(trellis.first, -jnp.inf, preceding(forward.log_belief))
+    inputs = trellis.transition, forward, before, trellis.last
+    return scan(step, jnp.zeros_like(before[0]), *inputs, reverse=True)
 
 
 @jax.custom_jvp
@@ -175,9 +200,8 @@ def expectations(trellis: Trellis, unary: Array, tables: Array) -> tuple[Array, 
         return forward.log_norm, _rescaled_backward(trellis, forward), belief
 
     def exact_posterior() -> tuple[Array, Array, Array]:
-        incoming, log_norm = _exact_forward(trellis)
-        log_belief = incoming + trellis.unary - numerics.finite_or_zero(log_norm)
-        return log_norm, _exact_backward(trellis, log_belief), log_belief
+        exact = _exact_forward(trellis)
+        return exact.log_norm, _exact_backward(trellis, exact), exact.log_belief
 
     log_norm, posterior, belief = lax.cond(forward.safe, fast_posterior, exact_posterior)
     marginal = posterior * jnp.where(forward.safe, forward.incoming, 1)
@@ -189,7 +213,8 @@ def expectations(trellis: Trellis, unary: Array, tables: Array) -> tuple[Array, 
     def exact_pairs(tables: Array) -> Array:
         @jax.checkpoint
         def step(_: None, both: list, before: Array, marginal: Array) -> tuple[None, Array]:
-            pairs = _pair_marginals(before, both[0], marginal)
+            weights = _step_weights(before, both[0])[0]
+            pairs = weights * _per_weight(as_targets(marginal, len(both[0])), weights.sum(1))
             return None, (pairs * by_rest(both[1])).sum((0, 1, 2))
 
         return scan(step, None, jnp.broadcast_arrays(trellis.transition, tables), before, linked)
@@ -204,11 +229,14 @@ def log_forward(trellis: Trellis) -> tuple[Array, Array]:
     The mass at t excludes the unary score of t and is scaled by the normalisers before t.
     """
     forward = _rescaled_forward(trellis)
-    return lax.cond(
-        forward.safe,
-        lambda: (numerics.log(forward.incoming) + forward.column_shift, forward.log_norm),
-        lambda: _exact_forward(trellis),
-    )
+
+    def exact() -> tuple[Array, Array, Array]:
+        found = _exact_forward(trellis)
+        return found.incoming, found.shift, found.log_norm
+
+    fast = forward.incoming, forward.column_shift, forward.log_norm
+    incoming, shift, log_norm = lax.cond(forward.safe, lambda: fast, exact)
+    return numerics.log(incoming) + shift, log_norm
 
 
 def stays_fast(trellis: Trellis) -> Array:

@@ -1,5 +1,6 @@
 """The form in which every chain recursion takes its scores."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,6 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+REGISTER = 8  # lanes that fill one
+_MOST_UNROLLED = 64
+_LIBRARY_CELLS = 2**12  # from here on XLA hands a sum to a library, which is slow at products
 
 
 class Trellis(NamedTuple):
@@ -61,7 +66,7 @@ def scan(
     step: Callable[..., tuple[Any, Any]],
     carry: Any,
     tables: Any,
-    *per_position: Array,
+    *per_position: Any,
     reverse: bool = False,
 ) -> Any:
     """Stacks the outputs of `step(carry, table, *values)` without expanding a shared table."""
@@ -112,6 +117,19 @@ def steps_from(values: Array, table: Array) -> Array:
     return as_sources(values, len(table))[:, :, None] + by_rest(table)
 
 
+def best_steps(values: Array, table: Array) -> Array:
+    """[S, B]: for each state, the maximum of `steps_from` over the ways to enter it."""
+    (labels, *_), lanes = table.shape, values.shape[-1]
+    sources, tables = as_sources(values, labels), by_rest(table)
+    if _is_worth_unrolling(labels, lanes):
+        # `maximum` takes twice as long, to pass on any NaN.
+        steps = (sources[:, i, None] + tables[:, i] for i in range(labels))
+        return from_targets(functools.reduce(lambda a, b: lax.select(a > b, a, b), steps))
+    if lanes < min(labels, 4 * REGISTER):  # the longer axis goes last
+        return from_targets((sources[..., None] + tables.mT).max(1).mT)
+    return from_targets(steps_from(values, table).max(1))
+
+
 def push(tables: Array, vectors: Array) -> Array:
     """Sums `vectors[source] * tables` into each target, for one position or for all of them."""
     sources = as_sources(vectors, tables.shape[-3])
@@ -125,10 +143,20 @@ def pull(tables: Array, vectors: Array) -> Array:
 
 def product(tables: Array, vectors: Array) -> Array:
     """[..., I, J, B or 1] times [..., J, B]."""
-    if tables.shape[-1] != 1:
+    if vectors.shape[-1] >= REGISTER and vectors.size * tables.shape[-3] < _LIBRARY_CELLS:
         return (tables * vectors[..., None, :, :]).sum(-2)
-    # GPUs would otherwise round the factors to 10 bits.
-    return jnp.einsum("...ij,...jb->...ib", tables[..., 0], vectors, precision="highest")
+    if tables.shape[-1] == 1:
+        # GPUs would otherwise round the factors to 10 bits.
+        return jnp.einsum("...ij,...jb->...ib", tables[..., 0], vectors, precision="highest")
+    if vectors.ndim <= 3 and _is_worth_unrolling(*vectors.shape[-2:]):  # one position
+        terms = (tables[..., j, :] * vectors[..., j, None, :] for j in range(tables.shape[-2]))
+        return functools.reduce(jnp.add, terms)
+    return jnp.einsum("...ijb,...jb->...ib", tables, vectors, precision="highest")
+
+
+def _is_worth_unrolling(rows: int, lanes: int) -> bool:
+    """Whether rows are combined faster one by one, in registers, than by a reduction."""
+    return jax.default_backend() == "cpu" and rows <= _MOST_UNROLLED and lanes >= REGISTER
 
 
 def rows_at(transition: Array, labels: Array) -> Array:

@@ -150,18 +150,20 @@ def read_corpus(
     if format not in FORMATS:
         raise ValueError(f"unknown format {format!r}; there are {', '.join(FORMATS)}")
     name, lines = files.display_name(path), files.read_text(path, encoding).split("\n")
-    starts: Sequence[int]
     weights = None
-    if format == "conllu":
-        token_lines, rows, starts = _conllu(name, lines)
-    elif format == "crfsuite":
-        token_lines, rows, starts, weights = crfsuite.parse(name, lines, labels)
-    elif format == "lines":
-        token_lines, rows = line_files.parse(name, lines, labels)
+    if format == "columns":
+        token_lines, fields = _columns(name, lines, widths, tabs_only, labels)
         starts = _starts(token_lines)
     else:
-        token_lines, rows, starts = _columns(name, lines, widths, tabs_only, labels)
-    columns = Columns(list(zip(*rows, strict=True)), np.diff([*starts, len(rows)]))
+        if format == "conllu":
+            token_lines, rows, starts = _conllu(name, lines)
+        elif format == "crfsuite":
+            token_lines, rows, starts, weights = crfsuite.parse(name, lines, labels)
+        else:
+            token_lines, rows = line_files.parse(name, lines, labels)
+            starts = _starts(token_lines)
+        fields = list(zip(*rows, strict=True))
+    columns = Columns(fields, np.diff([*starts, len(token_lines)]))
     return Corpus(name, format, columns, lines, token_lines, weights)
 
 
@@ -179,21 +181,33 @@ def _split_at_tabs(line: str) -> tuple[str, ...]:
     return tuple(field.strip(" ") for field in line.rstrip(_BLANK).split("\t"))
 
 
+def _evenly_at_blanks(texts: list[str]) -> list[Sequence[str]]:
+    """The columns, if all lines have as many. One split of all is thrice as fast as one of each."""
+    flat = _split_at_blanks(" \n ".join(texts) + " \n")
+    step = flat.index("\n") + 1
+    is_even = flat[step - 1 :: step] == ("\n",) * len(texts) and len(flat) == step * len(texts)
+    return [flat[column::step] for column in range(step - 1)] if is_even else []
+
+
 def _columns(
     name: str,
     lines: list[str],
     widths: Collection[int],
     tabs_only: bool,
     labels: Collection[str] | None,
-) -> tuple[list[int], list[tuple[str, ...]], Sequence[int]]:
+) -> tuple[list[int], list[Sequence[str]]]:
+    """The lines that are tokens, and each field of all of them."""
     token_lines = [i for i, line in enumerate(lines) if line.strip(_BLANK) and not _is_marker(line)]
-    starts = _starts(token_lines)
+    texts = [lines[i] for i in token_lines]
     complaints: list[tuple] = []
     # Fields may hold spaces only if tabs alone divide every line evenly.
-    tabs_only = tabs_only or _has_empty_cell_and_space(lines, token_lines)
-    tabs_only = tabs_only or _is_unlabelled_table([lines[i] for i in token_lines], widths, labels)
+    tabs_only = tabs_only or _has_empty_cell_and_space(texts)
+    tabs_only = tabs_only or _is_unlabelled_table(texts, widths, labels)
+    fields = [] if tabs_only else _evenly_at_blanks(texts)
+    if fields and (not widths or len(fields) in widths):
+        return token_lines, fields
     for split in [_split_at_tabs] if tabs_only else [_split_at_blanks, _split_at_tabs]:
-        rows = [split(lines[i]) for i in token_lines]
+        rows = list(map(split, texts))
         counts = np.fromiter(map(len, rows), int, len(rows))
         usual = int(np.bincount(counts, minlength=1).argmax())
         if complaints and usual < 2:
@@ -204,7 +218,7 @@ def _columns(
         elif rows and widths and usual not in widths:
             fault = 0, f"{_fields(usual)}, but expected {' or '.join(map(str, sorted(widths)))}"
         else:
-            return token_lines, rows, starts
+            return token_lines, list(zip(*rows, strict=True))
         complaints.append((odd.size, *fault))
     _, token, cause = min(complaints)
     line = lines[token_lines[token]]
@@ -222,16 +236,14 @@ def looks_like_crfsuite(fields: Sequence[str]) -> bool:
     return fields[0].startswith("@weight:") or (not is_named[0] and sum(is_named) > 1)
 
 
-def _has_empty_cell_and_space(lines: list[str], token_lines: list[int]) -> bool:
+def _has_empty_cell_and_space(texts: list[str]) -> bool:
     """In a table of tabs the two would cancel, and blanks would divide the line wrongly."""
-    tabs = lines[token_lines[0]].count("\t") if token_lines else 0
-    if not tabs or any(lines[i].count("\t") != tabs for i in token_lines):
+    tabs = texts[0].count("\t") if texts else 0
+    if not tabs or any(text.count("\t") != tabs for text in texts):
         return False
-    if all(lines[i].rstrip(" ").endswith("\t") for i in token_lines):
+    if all(text.rstrip(" ").endswith("\t") for text in texts):
         return False
-    cells = (
-        [cell.strip(" ") for cell in lines[i].split("\t")] for i in token_lines if " " in lines[i]
-    )
+    cells = ([cell.strip(" ") for cell in text.split("\t")] for text in texts if " " in text)
     return any("" in row and any(" " in cell for cell in row) for row in cells)
 
 
@@ -259,7 +271,7 @@ def _conllu_fields(line: str) -> tuple[str, ...]:
     return spaced if len(spaced) == len(CONLLU_FIELDS) and len(fields) < 3 else fields
 
 
-def _conllu(name: str, lines: list[str]) -> tuple[list[int], list[tuple[str, ...]], Sequence[int]]:
+def _conllu(name: str, lines: list[str]) -> tuple[list[int], list[tuple[str, ...]], list[int]]:
     token_lines: list[int] = []
     rows: list[tuple[str, ...]] = []
     starts, words = [], 0

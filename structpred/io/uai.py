@@ -6,13 +6,16 @@ import itertools
 import math
 import os
 import re
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from structpred.io.files import PathLike, display_name, read_text
 from structpred.structures.checks import UNKNOWN
-from structpred.structures.factor_graph import FactorGraph
 from structpred.structures.parts import Parts
+
+if TYPE_CHECKING:
+    from structpred.structures.factor_graph import FactorGraph
 
 _MAX_CELLS = 2**28  # variables times the largest cardinality
 _MAX_LINE = 2**30  # bytes; one may hold a whole table
@@ -20,12 +23,14 @@ _MAX_LINE = 2**30  # bytes; one may hold a whole table
 
 def read_uai(
     path: PathLike, evidence: PathLike | None = None, *, encoding: str = "utf-8"
-) -> FactorGraph:
+) -> "FactorGraph":
     """A MARKOV or BAYES model, whose scores are the natural logs of the file's tables.
 
     Variables keep their numbers, those with evidence too, and log Z is then the log weight of the
     evidence. Factors whose tables have one shape become one group of parts, in the file's order.
     """
+    from structpred.structures.factor_graph import FactorGraph  # slow to import, for SciPy
+
     if not isinstance(evidence, str | os.PathLike | None):
         raise TypeError("evidence must be a file's path; for labels, use the graph's `given`")
     words = _Words(path, encoding)

@@ -35,24 +35,31 @@ def per_leaf(strength: PyTree, params: PyTree) -> PyTree:
     return jax.tree.map(for_leaf, jax.tree.broadcast(strength, params), params)
 
 
+def _library(array: Any) -> Any:
+    """NumPy for its own arrays, which spares a compile for what is done once."""
+    return np if isinstance(array, np.ndarray | np.generic) else jnp
+
+
 def penalty(params: PyTree, strength: PyTree) -> Array:
     """sum(strength * |w|), with gradient 0 at 0."""
-    terms = jax.tree.map(lambda w, s: jnp.sum(s * w * jnp.sign(w)), params, strength)
+    terms = jax.tree.map(lambda w, s: (s * w * _library(w).sign(w)).sum(), params, strength)
     return jnp.asarray(sum(jax.tree.leaves(terms)))
 
 
 def soft_threshold(values: Array, amount: Array) -> Array:
     """Moves each value towards 0 by `amount`, stopping there."""
-    return values - jnp.clip(values, -amount, amount)
+    return values - _library(values).clip(values, -amount, amount)
 
 
 def pseudo_gradient(weights: Array, gradient: Array, strength: Array) -> Array:
     """The subgradient of least size, from the gradient of the smooth part."""
-    away = gradient + strength * jnp.sign(weights)
-    return jnp.where(weights == 0, soft_threshold(gradient, strength), away)
+    xp = _library(weights)
+    away = gradient + strength * xp.sign(weights)
+    return xp.where(weights == 0, soft_threshold(gradient, strength), away)
 
 
 def keep_orthant(moved: Array, weights: Array, slope: Array, strength: Array) -> Array:
     """Stops penalised weights at 0; those already there may leave only against their `slope`."""
-    side = jnp.where(weights == 0, -jnp.sign(slope), jnp.sign(weights))
-    return jnp.where((strength > 0) & (moved * side <= 0), 0, moved)
+    xp = _library(weights)
+    side = xp.where(weights == 0, -xp.sign(slope), xp.sign(weights))
+    return xp.where((strength > 0) & (moved * side <= 0), 0, moved)

@@ -18,6 +18,7 @@ from structpred.optim.l1 import L1State, PyTree
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_REJECTIONS = 30
 _ROUNDING_ULPS = 16
+_HISTORY = 2**23  # numbers in the steps that are kept, unless 10 steps have more
 _MOST_NOISE = 3e-3  # of the objective; more than that is a jump
 
 
@@ -51,13 +52,15 @@ class QuasiNewtonState(NamedTuple):
     change: Array
 
 
-def lbfgs(*, memory: int = 10, sizes: PyTree = None) -> optax.GradientTransformationExtraArgs:
+def lbfgs(
+    *, memory: int | None = None, sizes: PyTree = None
+) -> optax.GradientTransformationExtraArgs:
     """L-BFGS (Liu and Nocedal, 1989) with backtracking. Call it as `owlqn` is called."""
     return _quasi_newton(None, memory, sizes)
 
 
 def owlqn(
-    l1: PyTree = 0.0, *, memory: int = 10, sizes: PyTree = None
+    l1: PyTree = 0.0, *, memory: int | None = None, sizes: PyTree = None
 ) -> optax.GradientTransformationExtraArgs:
     """Orthant-wise L-BFGS (Andrew and Gao, 2007): minimises f(w) + sum(l1 * |w|).
 
@@ -66,7 +69,8 @@ def owlqn(
 
     Args:
       l1: a number, or a pytree prefix of the parameters. Under `sp.fit`, give it to `fit`.
-      memory: the number of curvature pairs kept.
+      memory: the number of curvature pairs kept. By default 10, and up to 100 where the
+        parameters are few enough for that to cost little.
       sizes: how large each parameter is expected to be, where they differ by orders of
         magnitude. It changes the path, not the objective.
 
@@ -84,9 +88,9 @@ def owlqn(
 
 
 def _quasi_newton(
-    l1: PyTree | None, memory: int, sizes: PyTree
+    l1: PyTree | None, memory: int | None, sizes: PyTree
 ) -> optax.GradientTransformationExtraArgs:
-    if memory < 1:
+    if memory is not None and memory < 1:
         raise ValueError(f"memory must be at least 1, not {memory}")
 
     def init(params: PyTree) -> QuasiNewtonState:
@@ -102,7 +106,7 @@ def _quasi_newton(
             promise=jnp.zeros((), dtype),
             step_size=jnp.ones((), dtype),
             rejections=jnp.zeros((), jnp.int32),
-            curvature=curvature.empty(memory, params, dtype),
+            curvature=curvature.empty(memory or _usual_memory(params), params, dtype),
             l1=None if l1 is None else L1State(geometry.per_leaf(l1, params)),
             sizes=None if sizes is None else geometry.per_leaf(sizes, params),
             noise=jnp.zeros((), dtype),
@@ -115,6 +119,12 @@ def _quasi_newton(
         return _update(gradient, state, params, value)
 
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _usual_memory(params: PyTree) -> int:
+    """On a few thousand weights, 100 pairs take about half the passes that 10 do."""
+    size = max(1, sum(map(jnp.size, jax.tree.leaves(params))))
+    return max(10, min(100, size // 8, _HISTORY // size))
 
 
 @jax.jit

@@ -130,7 +130,7 @@ class FactorGraph:
         """
         if not isinstance(method, Method):
             raise TypeError(f"method must be an object such as sp.LoopyBP(), not {method!r}")
-        return method.run(self._arrays.replace(zero=_nan_if_any(self._arrays)), key, init)
+        return method.run(self._all_or_no_nan(), key, init)
 
     # Exact queries
 
@@ -168,7 +168,7 @@ class FactorGraph:
 
     def argmax(self) -> Array:
         """[..., V]: the best labels, the same each time; all `ABSENT` if nothing is allowed."""
-        return graph_exact.argmax(self._plan(), self._arrays)
+        return graph_exact.argmax(self._plan(), self._all_or_no_nan())
 
     def top_k(self, k: int) -> tuple[Array, Array]:
         """The k best outputs, [k, ..., V], and their scores, best first.
@@ -176,7 +176,7 @@ class FactorGraph:
         Where fewer are allowed, the rest are `ABSENT` with score `-inf`.
         """
         checks.require_at_least(1, k=k)
-        return graph_exact.top_k(self._plan(), self._arrays, k)
+        return graph_exact.top_k(self._plan(), self._all_or_no_nan(), k)
 
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:
         """[*shape, ..., V]: independent exact samples; all `ABSENT` if nothing is allowed."""
@@ -246,6 +246,10 @@ class FactorGraph:
             )
         return None
 
+    def _all_or_no_nan(self) -> GraphArrays:
+        """A local method or a search could pass a NaN score by, and give a plausible answer."""
+        return self._arrays.replace(zero=_nan_if_any(self._arrays))
+
     def _total(self) -> Partial:
         return Partial(graph_exact.total, self._plan())
 
@@ -257,7 +261,6 @@ def _centered_scores(arrays: GraphArrays) -> list[Array]:
 
 @checks.compiled
 def _nan_if_any(arrays: GraphArrays) -> Array:
-    """A local method would keep a NaN score local, and give plausible answers elsewhere."""
     scores = arrays.centered()[0].factors().scores
     found = (jnp.isnan(each).any(tuple(range(arrays.rank, each.ndim))) for each in scores)
     return checks.poison(arrays.zero, functools.reduce(jnp.logical_or, found))

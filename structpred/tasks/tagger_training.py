@@ -17,12 +17,13 @@ from structpred.tasks import labels as label_sets
 from structpred.tasks.options import Options, Trainer
 from structpred.tasks.sentences import require_scorable
 from structpred.training import batching
-from structpred.training.programs import Program
+from structpred.training.programs import Program, in_haste
 
 if TYPE_CHECKING:
     from structpred.tasks.tagger import Tagger
 
 _MINIBATCH_POSITIONS = 2**10
+_FEW_SCORES = 2**21  # up to here, compiling takes about as long as all the passes
 
 
 class Data(NamedTuple):
@@ -58,14 +59,15 @@ def trainer(
         def watch(params: Params) -> float:
             return error(options.objective == "memm", moved(params))
 
-        result = options.fit(
-            lambda params, inputs: scorer(moved(params), inputs),
-            moved(start or untrained.params, -1),
-            batches,
-            sizes,
-            bool((gold < 0).any()),
-            error and watch,
-        )
+        with in_haste(len(gold) * scorer.scores_per_position <= _FEW_SCORES):
+            result = options.fit(
+                lambda params, inputs: scorer(moved(params), inputs),
+                moved(start or untrained.params, -1),
+                batches,
+                sizes,
+                bool((gold < 0).any()),
+                error and watch,
+            )
         result = result._replace(params=moved(result.params))
         changes: Any = {"objective": options.objective, "notes": dict(untrained.notes)}
         return dataclasses.replace(untrained, params=result.params, result=result, **changes)

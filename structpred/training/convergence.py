@@ -4,13 +4,11 @@ import collections
 
 import jax
 import numpy as np
-import optax
-from jax import Array
 
 from structpred.optim import l1 as geometry
 from structpred.training.accumulate import Total
 from structpred.training.data import PyTree
-from structpred.training.objective import with_l2_gradient
+from structpred.training.objective import l2_penalty, with_l2_gradient
 from structpred.training.problem import Problem
 
 _WINDOW = 10
@@ -52,20 +50,25 @@ class StoppingRule:
         self.recent.clear()
         problem = self._problem
         here = problem.full_pass(params, None)
-        value = here.value + problem.penalty(params)
-        wanted = max(self.negligible_gain(value), 4 * noise)
-        slopes = _slopes(params, here.gradient, problem.l1, problem.l2)
-        sizes = _sizes(slopes, self._start.gradient)
-        probe = _probe(params, slopes, sizes, problem.l1, wanted)
-        gain = value - problem.full_pass(probe, None).value - problem.penalty(probe)
+        # On the host: compiling this arithmetic would take longer than a small fit's passes.
+        point, gradient, l1, l2 = jax.device_get((params, here.gradient, problem.l1, problem.l2))
+        with np.errstate(all="ignore"):
+            value = here.value + _penalty(point, l1, l2)
+            wanted = max(self.negligible_gain(value), 4 * noise)
+            gradient = with_l2_gradient(gradient, point, l2)
+            slopes = jax.tree.map(geometry.pseudo_gradient, point, gradient, l1)
+            sizes = _sizes(slopes, self._start.gradient)
+            probe = _probe(point, slopes, sizes, l1, wanted)
+            value -= _penalty(probe, l1, l2)
+        gain = (
+            value
+            - problem.full_pass(jax.device_put(probe, problem.accumulate.devices.home), None).value
+        )
         return sizes if gain > wanted / 2 else None
 
 
-@jax.jit
-def _slopes(params: PyTree, gradient: PyTree, l1: PyTree, l2: PyTree) -> PyTree:
-    return jax.tree.map(
-        geometry.pseudo_gradient, params, with_l2_gradient(gradient, params, l2), l1
-    )
+def _penalty(params: PyTree, l1: PyTree, l2: PyTree) -> float:
+    return float(geometry.penalty(params, l1)) + float(l2_penalty(params, l2))
 
 
 def _sizes(slopes: PyTree, first: PyTree) -> PyTree:
@@ -80,11 +83,12 @@ def _sizes(slopes: PyTree, first: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: gentle / np.maximum(leaf, gentle), steepness)
 
 
-@jax.jit
-def _probe(params: PyTree, slopes: PyTree, sizes: PyTree, l1: PyTree, gain: Array) -> PyTree:
+def _probe(params: PyTree, slopes: PyTree, sizes: PyTree, l1: PyTree, gain: float) -> PyTree:
     """The point down the rescaled gradient that is predicted to gain that much."""
     direction = jax.tree.map(lambda slope, size: slope * size * size, slopes, sizes)
-    step = gain / optax.tree.sum(optax.tree.mul(slopes, direction))
-    moved = optax.tree.add_scale(params, -step, direction)
+    step = gain / sum(
+        jax.tree.leaves(jax.tree.map(lambda *x: np.sum(np.multiply(*x)), slopes, direction))
+    )
+    moved = jax.tree.map(lambda own, down: own - step * down, params, direction)
     moved = jax.tree.map(geometry.keep_orthant, moved, params, slopes, l1)
-    return optax.tree.cast_like(moved, params)
+    return jax.tree.map(lambda new, old: np.asarray(new, old.dtype), moved, params)

@@ -88,7 +88,7 @@ def with_l2_gradient(gradient: PyTree, params: PyTree, strength: PyTree) -> PyTr
 
 def l2_penalty(params: PyTree, strength: PyTree) -> Array:
     """sum(strength * w^2)."""
-    terms = jax.tree.map(lambda w, s: jnp.sum(s * w * w), params, strength)
+    terms = jax.tree.map(lambda w, s: (s * w * w).sum(), params, strength)
     return jnp.asarray(sum(jax.tree.leaves(terms)))
 
 

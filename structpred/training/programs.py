@@ -6,11 +6,12 @@ slow part, is skipped if an earlier function was lowered to the very same progra
 
 import collections
 import contextlib
+import contextvars
 import functools
 import hashlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -19,6 +20,17 @@ _KEPT, _LONGEST_KEPT = 64, 2**24
 
 _recent: collections.OrderedDict[Any, "_Executable"] = collections.OrderedDict()
 _recent_lock = threading.Lock()
+_in_haste = contextvars.ContextVar("in_haste", default=False)
+
+
+@contextlib.contextmanager
+def in_haste(wanted: bool = True) -> Iterator[None]:
+    """A `Program` that is made in here favours the time to compile over the time to run."""
+    token = _in_haste.set(wanted)
+    try:
+        yield
+    finally:
+        _in_haste.reset(token)
 
 
 class Program:
@@ -30,6 +42,7 @@ class Program:
         # Unless all arguments are kept, the text would not say which of them it reads.
         self._jitted = jax.jit(lambda *x: function(*x), donate_argnums=donate, keep_unused=True)
         self._function, self._precision = function, precision
+        self._options = _compiler_options()
         self._executables: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
@@ -58,7 +71,7 @@ class Program:
             if parameters != len(leaves) or "callback" in text or len(text) > _LONGEST_KEPT:
                 self._executables[signature] = functools.partial(self._call_unshared, precision)
             else:
-                self._executables[signature] = _shared(lowered, text, signature)
+                self._executables[signature] = _shared(lowered, self._options, text, signature)
         return self._executables[signature]
 
     def _call_unshared(self, precision: str | None, *arguments: Any) -> Any:
@@ -69,8 +82,8 @@ class Program:
 class _Executable:
     """Compiled at the first call, so that several shapes and devices compile side by side."""
 
-    def __init__(self, lowered: Any) -> None:
-        self._lowered, self._lock = lowered, threading.Lock()
+    def __init__(self, lowered: Any, options: dict[str, Any]) -> None:
+        self._lowered, self._options, self._lock = lowered, options, threading.Lock()
         self._compiled: Any = None
 
     def __call__(self, *arguments: Any) -> Any:
@@ -83,22 +96,26 @@ class _Executable:
     def _ready(self) -> Any:
         with self._lock:
             if self._compiled is None:
-                self._compiled, self._lowered = self._lowered.compile(_compiler_options()), None
+                self._compiled, self._lowered = self._lowered.compile(self._options), None
         return self._compiled
 
 
 def _compiler_options() -> dict[str, Any]:
-    """For a CPU, LLVM's higher levels take half as long again, for code about as fast."""
-    name = "xla_backend_optimization_level"
-    is_open = jax.default_backend() == "cpu" and name not in os.environ.get("XLA_FLAGS", "")
-    return {name: 1} if is_open else {}
+    """For a CPU, unless the user's XLA_FLAGS choose."""
+    # LLVM's higher levels take half as long again, for code about as fast.
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1}
+    if _in_haste.get() and jax.__version_info__ < (0, 11):
+        # The older code generator takes half the time, for gathers a fifth slower.
+        options["xla_cpu_use_fusion_emitters"] = False
+    chosen, is_cpu = os.environ.get("XLA_FLAGS", ""), jax.default_backend() == "cpu"
+    return {name: x for name, x in options.items() if is_cpu and name not in chosen}
 
 
-def _shared(lowered: Any, text: str, signature: tuple) -> _Executable:
+def _shared(lowered: Any, options: dict[str, Any], text: str, signature: tuple) -> _Executable:
     results = lowered.out_tree, repr(jax.tree.leaves(lowered.out_info))
-    key = hashlib.sha256(text.encode()).digest(), signature, results
+    key = hashlib.sha256(text.encode()).digest(), signature, results, *options.items()
     with _recent_lock:
-        _recent[key] = executable = _recent.pop(key, None) or _Executable(lowered)
+        _recent[key] = executable = _recent.pop(key, None) or _Executable(lowered, options)
         if len(_recent) > _KEPT:
             _recent.popitem(last=False)
     return executable
