@@ -1,8 +1,9 @@
 PYTHON ?= python3
+CUDA ?= cuda13
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test examples lint
+.PHONY: demo test examples lint docs benchmarks gpu
 
 demo: $(VENV)/installed
 	$(BIN)/structpred demo
@@ -17,6 +18,18 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/installed
+	$(BIN)/python docs/api.py
+
+benchmarks: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable '.[benchmarks]'
+	$(BIN)/python benchmarks/run.py $(if $(DATA),--data=$(DATA))
+
+# JAX_PLATFORMS makes a missing GPU an error, where JAX would go on with the CPU.
+gpu: $(VENV)/installed-dev
+	$(BIN)/python -m pip install --quiet 'jax[$(CUDA)]'
+	JAX_PLATFORMS=cuda,cpu $(MAKE) --keep-going test benchmarks
 
 $(VENV)/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12 ...")'

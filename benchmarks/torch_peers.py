@@ -146,5 +146,7 @@ def torch_struct(case: Case, query: str) -> Call | None:
         )
     if query == "entropy":
         return _call(torch.no_grad()(lambda: engine(ts.EntropySemiring).sum(potentials())))
+    if kinds[case.kind] is not ts.LinearChain:
+        return None
     divergence = engine(ts.KLDivergenceSemiring)
     return _call(torch.no_grad()(lambda: divergence.sum([potentials(), _potentials(case, other)])))

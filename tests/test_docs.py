@@ -1,6 +1,7 @@
 """The manual's Python examples run, and their assertions hold."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -19,3 +20,8 @@ def test_examples(page, tmp_path, monkeypatch):
     code = "\n".join(EXAMPLES[page])
     assert "assert " in code
     exec(compile(code, page, "exec"), {})
+
+
+def test_the_api_reference_is_current():
+    script = runpy.run_path(str(Path(__file__).parent.parent / "docs/api.py"))
+    assert script["PAGE"].read_text("utf-8") == script["text"](), "run `make docs`"

@@ -77,10 +77,13 @@ def scan(
         table, values = inputs
         return step(carry, common if shared else table, *values)
 
-    # An accelerator pays for each trip round a loop; a CPU would only compile for longer.
-    unroll = 1 if jax.default_backend() == "cpu" else 4
     inputs = None if shared else tables, per_position
-    return lax.scan(body, carry, inputs, reverse=reverse, unroll=unroll)[1]
+    return lax.scan(body, carry, inputs, reverse=reverse, unroll=unrolled_steps())[1]
+
+
+def unrolled_steps() -> int:
+    """An accelerator pays for each trip round a loop; a CPU would only compile for longer."""
+    return 1 if jax.default_backend() == "cpu" else 4
 
 
 def by_rest(tables: Array) -> Array:
