@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from structpred.io import files
-from structpred.io.tables import printable
+from structpred.io.tables import is_number, printable
 
 __all__ = [
     "arcs",
@@ -209,13 +209,13 @@ def sweep(report: Any, metric: str | None = None, x: str | None = None, ax: Any 
       x: the setting along the bottom, with a line for each choice of the others. By default the
         numeric one with most values. Without one, each setting gets a row.
     """
-    numbers = [k for each in report.settings for k, v in each.metrics.items() if _is_number(v)]
+    numbers = [k for each in report.settings for k, v in each.metrics.items() if is_number(v)]
     metric = metric or next((k for k in numbers if k == report.metric), next(iter(numbers), None))
-    settings = [each for each in report.settings if _is_number(each.metrics.get(metric))]
+    settings = [each for each in report.settings if is_number(each.metrics.get(metric))]
     if not settings:
         raise ValueError(f"no finished setting has a number for {metric}")
     values = {name: [each.config.get(name) for each in settings] for name in report.axes}
-    numeric = [name for name, own in values.items() if all(map(_is_number, own))]
+    numeric = [name for name, own in values.items() if all(map(is_number, own))]
     if x is not None and x not in values:
         raise ValueError(f"the settings vary in {', '.join(values)}, not in {x}")
     along = x or max(numeric, key=lambda name: len(set(values[name])), default=None)
@@ -261,15 +261,11 @@ def _series(settings: list[Any], names: list[str]) -> dict[str, list[Any]]:
 
 
 def _ordered(values: list[Any]) -> list[Any]:
-    return sorted(values) if all(map(_is_number, values)) else values
+    return sorted(values) if all(map(is_number, values)) else values
 
 
 def _short(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def _one(values: Any, ranks: tuple[int, ...], wanted: str) -> np.ndarray:

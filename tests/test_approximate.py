@@ -299,3 +299,10 @@ def _ring():
 def test_bad_arguments(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("method", [sp.LoopyBP(3), sp.MeanField(3)])
+def test_the_residual_of_a_large_graph_shows_a_nan(method):
+    unary = np.zeros((40, 40, 3))
+    unary[1, 1, 0] = np.nan
+    assert np.isnan(sp.graphs.grid(unary, np.eye(3)).infer(method).residual)

@@ -65,7 +65,7 @@ def _dispatch(command: str, rest: list[str], keeps_programs: bool) -> None:
         run = importlib.import_module(f"structpred.cli.{command}").run
         with warnings.catch_warnings(), contextlib.ExitStack() as stack:
             warnings.showwarning = lambda message, *where, **more: _say(f"warning: {message}")
-            if keeps_programs:
+            if keeps_programs and command not in ("data", "inspect"):
                 stack.enter_context(
                     importlib.import_module("structpred.cli.program_cache").in_use()
                 )

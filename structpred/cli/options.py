@@ -195,6 +195,7 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
 }
 _OWN_HELP = {
     ("predict", "json"): "Write a line of JSON for each sequence.",
+    ("sweep", "json"): "Print the report's rows as a JSON list.",
     ("sweep", "dev"): "Held-out data, which selects the best setting.",
     ("sweep", "without"): "Groups or features to leave out one at a time, beside the whole model. "
     "By default each --group.",

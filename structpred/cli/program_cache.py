@@ -14,19 +14,24 @@ import jax
 import platformdirs
 
 MOST_BYTES = 2**27
+_SETTINGS = {
+    "jax_persistent_cache_min_compile_time_secs": 0,
+    "jax_compilation_cache_max_size": -1,
+    "jax_raise_persistent_cache_errors": False,
+}
 _TROUBLE = "Error (reading|writing) persistent compilation cache entry"
 
 
 @contextlib.contextmanager
 def in_use() -> Iterator[None]:
-    """Does nothing if the user has set JAX's cache up or off, or there is no private folder."""
+    """Does nothing if JAX's cache has a folder already or is off, or no folder is private."""
     config = jax.config.values
     is_open = config["jax_enable_compilation_cache"] and config["jax_compilation_cache_dir"] is None
     if not (folder := is_open and _private_folder()):
         yield
         return
-    jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    for name, value in (_SETTINGS | {"jax_compilation_cache_dir": str(folder)}).items():
+        jax.config.update(name, value)
     show, room = warnings.showwarning, [MOST_BYTES]
 
     def notice(message: Warning | str, *where: object, **more: object) -> None:

@@ -78,7 +78,7 @@ def _summary(model: Any, result: FitResult, flags: Any) -> dict[str, Any]:
         "nonzero_weights": int(np.count_nonzero(weights)),
         "labels": len(model.label_names),
         "l1": flags.l1,
-        "l2": objectives.default_l2(flags.objective) if flags.l2 is None else flags.l2,
+        "l2": objectives.chosen_l2(flags.objective, flags.l2),
     }
     if kept.dev is not None:
         summary |= {"dev_score": 1 - kept.dev, "kept_iteration": kept.iteration}

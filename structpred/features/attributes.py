@@ -84,7 +84,7 @@ class Features:
     def is_first(self) -> np.ndarray:
         """[N]: whether each token starts its sequence."""
         first = np.zeros(int(self.lengths.sum()), bool)
-        first[(np.cumsum(self.lengths) - self.lengths)[self.lengths > 0]] = True
+        first[arrays.offsets_of(self.lengths)[:-1][self.lengths > 0]] = True
         return first
 
     def take(self, sequences: np.ndarray) -> "Features":

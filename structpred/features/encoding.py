@@ -39,7 +39,7 @@ class _Block(NamedTuple):
 
 
 def encode(
-    index: WeightIndex, attributes: Attributes, blocks: list[np.ndarray], round_shapes: bool
+    index: WeightIndex, attributes: Attributes, blocks: list[np.ndarray], round_shapes: bool = False
 ) -> list[Encoded]:
     """Encodes blocks of token numbers (-1 for padding); blocks of one size get one shape."""
     encoder = _Encoder(index, attributes)

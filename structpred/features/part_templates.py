@@ -16,7 +16,6 @@ ARC_FIELDS = ("form", "upos", "xpos", "feats", "Case", "Gender", "Number", "Verb
 
 _READS = {
     "w": ("lower", 0),
-    "s": ("suffix2", 0),
     "S": ("suffix3", 0),
     "p": ("prefix4", 0),
     "b": ("brief", 0),
@@ -24,8 +23,6 @@ _READS = {
     "x": ("x", 2),
     "f": ("x", 3),
     "c": ("x", 4),
-    "g": ("x", 5),
-    "n": ("x", 6),
     "v": ("x", 7),
 }
 _COMMON_TAGS = 17

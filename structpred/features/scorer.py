@@ -218,15 +218,13 @@ class LinearScorer:
                 found.append((w, rows[i // index.width], labels(i % index.width, width)))
         return sorted(found, key=lambda weight: -abs(weight[0]))[:count]
 
-    def encode(
-        self, features: Features, blocks: Sequence[Placement], *, round_shapes: bool = False
-    ) -> list[ChainInputs]:
+    def encode(self, features: Features, blocks: Sequence[Placement]) -> list[ChainInputs]:
         """The inputs for each block. Attributes that have no weights are dropped."""
         tokens = [block.tokens for block in blocks]
-        unary = encoding.encode(self.unary, features.unary, tokens, round_shapes)
+        unary = encoding.encode(self.unary, features.unary, tokens)
         pair: Sequence[sparse.Encoded | None] = [None] * len(blocks)
         if self.has_pairs:
-            pair = encoding.encode(self.pair, features.pair, tokens, round_shapes)
+            pair = encoding.encode(self.pair, features.pair, tokens)
         return [
             ChainInputs(on_labels, on_pairs, block.packing, block.lengths, block.tokens >= 0)
             for block, on_labels, on_pairs in zip(blocks, unary, pair, strict=True)

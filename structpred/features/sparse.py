@@ -14,9 +14,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from structpred.inference.numerics import unfused
+from structpred.inference.numerics import IN_BOUNDS, unfused
 
-_UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 _FUSED_GATHERS = 20
 
 
@@ -56,9 +55,9 @@ def scores(encoded: Encoded, sparse_weights: Array, dense_weights: Array) -> Arr
     if not sparse_weights.size:
         return total
     (sources, targets, values), first = encoded.copies, encoded.table_rows
-    used = jnp.asarray(sparse_weights).at[sources].get(**_UNCHECKED)
+    used = jnp.asarray(sparse_weights).at[sources].get(**IN_BOUNDS)
     filled = jnp.zeros((first + len(total) + 1) * row_size(width), used.dtype)
-    filled = filled.at[targets].add(used if values is None else used * values, **_UNCHECKED)
+    filled = filled.at[targets].add(used if values is None else used * values, **IN_BOUNDS)
     table, own, _ = jnp.split(filled.reshape(-1, row_size(width)), [first, first + len(total)])
     if encoded.rows is None:
         sums = jnp.matmul(encoded.row_values, table, precision="highest")
@@ -70,7 +69,7 @@ def scores(encoded: Encoded, sparse_weights: Array, dense_weights: Array) -> Arr
 def _scan_rows(table: Array, rows: Array, values: Array | None, unroll: int) -> Array:
     @functools.partial(jax.checkpoint, prevent_cse=False)  # or `grad` keeps a copy of every index
     def add(total: Array, column: tuple) -> tuple[Array, None]:
-        found = table.at[column[0]].get(**_UNCHECKED)
+        found = table.at[column[0]].get(**IN_BOUNDS)
         return total + (found if column[1] is None else found * column[1][:, None]), None
 
     zeros = jnp.zeros((rows.shape[1], table.shape[1]), table.dtype)

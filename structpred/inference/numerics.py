@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 Axes = int | tuple[int, ...]
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+"""For `.at[]` with indices that were made or checked on the host."""
 
 
 def finite_or_zero(scores: Array) -> Array:

@@ -23,7 +23,7 @@ __all__ = ["LOG", "MAX", "Semiring"]
 
 @dataclasses.dataclass(frozen=True)
 class Semiring:
-    """`LOG` or `MAX`. Both keep `-inf` exact, and their derivatives free of NaN."""
+    """`LOG` or `MAX`. Both have `zero` and `one`, keep `-inf` exact, and no derivative is NaN."""
 
     maximize: bool
 

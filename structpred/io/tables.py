@@ -16,3 +16,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -
 def printable(value: object) -> str:
     """Escapes the control characters that a token might hold, so that a terminal shows them."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+
+
+def is_number(value: object) -> bool:
+    """As a cell of a table is: booleans are not."""
+    return isinstance(value, int | float) and not isinstance(value, bool)

@@ -240,7 +240,7 @@ class CRF(BaseEstimator):
 
     @property
     def training_log_(self) -> types.SimpleNamespace:
-        """See the class."""
+        """Has `status`, `iterations` and `last_iteration`."""
         log = self._tagger.notes.get("log", {"status": None, "iterations": []})
         return types.SimpleNamespace(**log, last_iteration=(log["iterations"] or [None])[-1])
 

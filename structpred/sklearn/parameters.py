@@ -4,6 +4,8 @@ import math
 import numbers
 from typing import Any
 
+from structpred.tasks import objectives
+
 _NO_LIMIT = 2**31 - 1
 _ALGORITHMS = {
     "l2sgd": "'lbfgs' reaches the same optimum",
@@ -40,7 +42,7 @@ def training_options(crf: Any, has_unknown: bool) -> dict[str, Any]:
     if crf.algorithm not in (None, "lbfgs"):
         advice = _ALGORITHMS.get(crf.algorithm, "there is only 'lbfgs'")
         raise ValueError(f"CRF has no algorithm={crf.algorithm!r}; {advice}")
-    is_searched = crf.objective not in ("perceptron", "hinge", "hmm")
+    is_searched = objectives.family(crf.objective) == "full passes"
     if crf.algorithm and not is_searched:
         raise ValueError(f"objective={crf.objective!r} is not trained by algorithm='lbfgs'")
     for name in "c1", "c2", "min_freq", "delta", "max_iterations":

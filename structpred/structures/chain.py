@@ -132,7 +132,7 @@ class Chain:
 
     @property
     def num_labels(self) -> int:
-        """L."""
+        """L, the number of labels."""
         return self.unary.shape[-1]
 
     @property
@@ -371,11 +371,7 @@ class Chain:
 
     def _labels(self, y: ArrayLike, also: int | None = None, leading_axes: bool = True) -> Array:
         """Checks shape and, where the values are at hand, range. `also` is a legal special."""
-        y = checks.as_integers(y, "labels")
-        shape = self.mask.shape
-        if y.shape[-1:] != shape[-1:]:
-            raise ValueError(f"labels have shape {y.shape}, but the chain has positions {shape}")
-        checks.require_broadcast("labels", y.shape[-len(shape) if leading_axes else 0 :], shape)
+        y = checks.as_output(y, "labels", self.mask.shape, leading_axes)
         checks.refuse_labels(y, self.mask * self.num_labels, also, self.packing is None)
         return jnp.asarray(y).astype(jnp.int32)
 

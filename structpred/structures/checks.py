@@ -43,6 +43,15 @@ def as_integers(values: ArrayLike, name: str) -> Array | np.ndarray:
     return array
 
 
+def as_output(y: ArrayLike, name: str, shape: tuple[int, ...], leading_axes: bool) -> Any:
+    """Integers of this shape, which they may broadcast to but for the last axis."""
+    y = as_integers(y, name)
+    if y.shape[-1:] != shape[-1:]:
+        raise ValueError(f"{name} have shape {y.shape}, but an output has shape {shape}")
+    require_broadcast(name, y.shape[-len(shape) if leading_axes else 0 :], shape)
+    return y
+
+
 def as_booleans(values: ArrayLike, name: str) -> Any:
     """Accepts 0 and 1 in any dtype, and refuses an additive mask, which would read backwards."""
     array = as_array(values)

@@ -13,11 +13,12 @@ from structpred.inference.trees import arborescence, eisner, matrix_tree
 from structpred.structures import checks
 from structpred.structures.checks import ABSENT, UNKNOWN, compiled
 from structpred.structures.sized import SizedStructure
-from structpred.structures.structure import as_output, as_scores, keep_allowed, pick
+from structpred.structures.structure import as_scores, keep_allowed, pick
 
 
 class DependencyTree(SizedStructure):
     """A distribution over trees of T words; the score is the sum over the arcs and their labels.
+    `top_k` needs `projective=True`.
 
     An output is heads [..., T], where 0 is the root and the words count from 1. With `labels` it
     is the tuple `(heads, labels)`.
@@ -158,7 +159,7 @@ class DependencyTree(SizedStructure):
             raise TypeError("this tree has no labels, so an output is its heads and not a tuple")
         given, parts = [y] if self.labels is None else y, []
         for values, name, counts in zip(given, ("head", "label"), self._counts(), strict=False):
-            values = as_output(values, f"{name}s", counts.shape, leading_axes)
+            values = checks.as_output(values, f"{name}s", counts.shape, leading_axes)
             checks.refuse_labels(values, counts, also, name=name)
             parts.append(jnp.asarray(values).astype(jnp.int32))
         return parts

@@ -27,7 +27,7 @@ class Parts(NamedTuple):
 
     @property
     def arity(self) -> int:
-        """k."""
+        """k, the number of variables in a part."""
         return np.shape(self.variables)[-1]
 
 

@@ -188,8 +188,8 @@ class Structure(abc.ABC):
     def _labels(self, y: ArrayLike, also: int = ABSENT, leading_axes: bool = True) -> Array:
         """Checks shape and, where the values are at hand, range. `ABSENT` is always legal."""
         counts = self._real * jnp.shape(self._table)[-1]
-        y = as_output(y, "labels", counts.shape, leading_axes)
-        checks.refuse_labels(y * (y != ABSENT), counts, also, whole_rows=False)
+        y = checks.as_output(y, "labels", counts.shape, leading_axes)
+        checks.refuse_labels(y * (y != ABSENT), counts, also)
         return jnp.asarray(y).astype(jnp.int32)
 
     def _is_wrong(self, y: Array, also: int = ABSENT) -> Array:
@@ -246,15 +246,6 @@ def as_scores(scores: Any) -> Any:
         arrays = jnp.asarray(scores)
     dtype = jnp.result_type(jnp.float32, *jax.tree.leaves(arrays))
     return jax.tree.map(lambda each: each.astype(dtype), arrays)
-
-
-def as_output(y: ArrayLike, name: str, shape: tuple[int, ...], leading_axes: bool) -> Any:
-    """Integers of this shape, which they may broadcast to but for the last axis."""
-    y = checks.as_integers(y, name)
-    if y.shape[-1:] != shape[-1:]:
-        raise ValueError(f"{name} have shape {y.shape}, but an output has shape {shape}")
-    checks.require_broadcast(name, y.shape[-len(shape) if leading_axes else 0 :], shape)
-    return y
 
 
 def keep_allowed(scores: Array, allowed: ArrayLike, name: str) -> Array:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from structpred import plot
 from structpred.io import files
-from structpred.io.tables import printable, table
+from structpred.io.tables import is_number, printable, table
 from structpred.ratios import Difference, PerExample, paired_bootstrap
 from structpred.sweeps.plain import canonical, json_line
 
@@ -90,10 +90,10 @@ class Report:
         self.metric = metric = select.lstrip("+-") or None
         self._is_low = select.startswith("-") or (select == metric and select.endswith(_BETTER_LOW))
         found = {k: x for each in self.settings for k, x in each.metrics.items()}
-        numeric = [name for name, value in found.items() if value is None or _is_number(value)]
+        numeric = [name for name, value in found.items() if value is None or is_number(value)]
         if metric and found and metric not in numeric:
             raise ValueError(f"{metric} is not a number that the trials give: {', '.join(numeric)}")
-        scored = [each for each in self.settings if _is_number(each.metrics.get(metric or ""))]
+        scored = [each for each in self.settings if is_number(each.metrics.get(metric or ""))]
         choose = min if self._is_low else max
         self.best = choose(scored, key=lambda each: each.metrics[metric or ""], default=None)
         self._differences: dict[tuple, Difference] = {}
@@ -214,7 +214,7 @@ class Report:
         texts = {"report.txt": f"{self}\n", "report.csv": self.csv()}
         for name, text in (texts | {"trials.jsonl": "".join(map(json_line, finished))}).items():
             files.write_atomically(Path(folder, name), text.encode(errors="backslashreplace"))
-        if any(_is_number(x) for each in self.settings for x in each.metrics.values()):
+        if any(is_number(x) for each in self.settings for x in each.metrics.values()):
             plot.save(Path(folder, "report.png"), lambda ax: plot.sweep(self, ax=ax))
 
 
@@ -230,7 +230,7 @@ def _pooled(trials: list[Trial]) -> Setting:
         if all(isinstance(value, PerExample) for value in values):
             setting.examples[name] = _over_repeats(name, trials, values)
             values = list(map(float, values))
-        if all(map(_is_number, values)):
+        if all(map(is_number, values)):
             mean = values[0] if len(set(values)) == 1 else statistics.fmean(values)
             setting.metrics[name] = (
                 float(setting.examples[name]) if name in setting.examples else mean
@@ -261,10 +261,6 @@ def _is_of_test(metric: str) -> bool:
 def _joined(config: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:
     """A result may have the name of a setting, as `objective` does."""
     return config | {f"{k}_result" if k in config else k: x for k, x in results.items()}
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def _cell(value: Any) -> str:

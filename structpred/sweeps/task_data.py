@@ -49,9 +49,7 @@ class TaskData:
             }
         if fold is None:
             return splits
-        runs = np.array_split(np.arange(len(self._splits["train"][0])), self._folds or 1)
-        held_out, whole = runs.pop(fold), splits["train"]
-        parts = {"train": np.concatenate(runs), "dev": held_out}
+        whole, parts = splits["train"], self._rows(fold)
         taken = {name: tuple(_take(x, chosen) for x in whole) for name, chosen in parts.items()}
         return taken | {name: split for name, split in splits.items() if name != "train"}
 
@@ -59,8 +57,14 @@ class TaskData:
         """Of the examples that a fold trains on."""
         if weights is None or fold is None:
             return weights
-        runs = np.array_split(np.asarray(weights), self._folds or 1)
-        return np.concatenate(runs[:fold] + runs[fold + 1 :])
+        if len(weights) != len(self._splits["train"][0]):
+            raise ValueError("there must be one weight for each training example")
+        return np.asarray(weights)[self._rows(fold)["train"]]
+
+    def _rows(self, fold: int) -> dict[str, np.ndarray]:
+        runs = np.array_split(np.arange(len(self._splits["train"][0])), self._folds or 1)
+        held_out = runs.pop(fold)
+        return {"train": np.concatenate(runs), "dev": held_out}
 
     def _extract(self, name: str, features: Any, objective: str) -> Extracted:
         # An HMM has default features of its own.

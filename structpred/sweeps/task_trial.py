@@ -179,9 +179,8 @@ def _named(value: Any) -> Any:
 
 
 def _penalties(options: Mapping[str, Any]) -> tuple[float, float]:
-    l2 = options.get("l2")
-    default = objectives.default_l2(options.get("objective", "crf"))
-    return options.get("l1", 0), default if l2 is None else l2
+    l2 = objectives.chosen_l2(options.get("objective", "crf"), options.get("l2"))
+    return options.get("l1", 0), l2
 
 
 def _has_one_optimum(options: Mapping[str, Any], split: tuple) -> bool:

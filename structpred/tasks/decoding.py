@@ -48,7 +48,9 @@ def distribution(chain: Chain, rules: dict[str, Any], is_local: bool, allowed: A
 
 @dataclasses.dataclass(frozen=True)
 class Decoding:
-    """Only the chains go to the device, so models with as many labels share their programs.
+    """A tagger's answers about some sequences.
+
+    Only the chains go to the device, so models with as many labels share their programs.
 
     Attributes:
       rules: arguments for `Chain.constrain`.

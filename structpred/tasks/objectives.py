@@ -19,8 +19,10 @@ LOSSES: dict[str, Any] = {
 NAMES = (*LOSSES, "hmm")
 
 
-def default_l2(objective: str) -> float:
-    """1, except where a penalty has no meaning: the perceptron loss is 0 at w = 0."""
+def chosen_l2(objective: str, l2: float | None) -> float:
+    """By default 1, except where a penalty has no meaning: the perceptron loss is 0 at w = 0."""
+    if l2 is not None:
+        return float(l2)
     return 0.0 if objective in ("perceptron", "hmm") else 1.0
 
 

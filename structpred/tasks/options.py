@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import jax
+import numpy as np
 import optax
 
 from structpred.features.scorer import Params
@@ -42,11 +43,6 @@ class Options:
             raise ValueError(f"objective must be one of {objectives.NAMES}, not {self.objective!r}")
         if self.objective == "hmm" and (self.l1 or self.l2):
             raise ValueError("an HMM is counted: it takes no l1 or l2")
-
-    @property
-    def chosen_l2(self) -> float:
-        """`l2`, or the objective's default."""
-        return float(objectives.default_l2(self.objective) if self.l2 is None else self.l2)
 
     @property
     def in_minibatches(self) -> bool:
@@ -91,7 +87,8 @@ class Options:
             settings["key"] = None if self.seed is None else jax.random.key(self.seed)
         for name in "l1", "patience", "tolerance", "devices", "workdir", "progress":
             settings[name] = getattr(self, name)
-        result = fit(scorer, params, data, loss=loss, l2=self.chosen_l2, dev=dev, **settings)
+        l2 = objectives.chosen_l2(self.objective, self.l2)
+        result = fit(scorer, params, data, loss=loss, l2=l2, dev=dev, **settings)
         if result.status in (Status.STALLED, Status.LINE_SEARCH_FAILED, Status.DIVERGED):
             message = f"training ended short of the optimum: {result.status}"
             warnings.warn(message, RuntimeWarning, stacklevel=5)
@@ -103,8 +100,9 @@ Trainer = Callable[[Options, Params | None], Any]
 
 
 class Retrainable:
-    """A model that can keep its encoded training data."""
+    """A linear model that can keep its encoded training data."""
 
+    params: Params
     _training: tuple[Trainer, Options] | None = None
 
     @staticmethod
@@ -112,6 +110,10 @@ class Retrainable:
         model = trainer(options, start)
         model._training = (trainer, options) if options.retrainable else None
         return model
+
+    def all_weights(self) -> np.ndarray:
+        """Every weight of the model, in one row."""
+        return np.concatenate([np.ravel(each) for each in self.params.values()])
 
     def retrain(self, start: Params | None = None, **changes: Any) -> Self:
         """A new model on the same features and data. Needs `train(..., retrainable=True)`.

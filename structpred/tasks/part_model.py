@@ -17,7 +17,7 @@ from structpred.features.scorer import Params, check_choices
 from structpred.io import model_file
 from structpred.io.files import PathLike
 from structpred.structures.checks import ABSENT
-from structpred.tasks import part_file
+from structpred.tasks import objectives, part_file
 from structpred.tasks.options import Options, Retrainable, Trainer
 from structpred.training import batching
 from structpred.training.data import Batch
@@ -91,10 +91,6 @@ class PartModel(Retrainable, abc.ABC):
     @property
     def _part_names(self) -> list[str]:
         return self.label_names
-
-    def all_weights(self) -> np.ndarray:
-        """Every weight of the model, in one row."""
-        return np.concatenate([np.ravel(each) for each in self.params.values()])
 
     def strongest_weights(self, count: int) -> list[tuple[float, str, str]]:
         """The non-zero weights of greatest size: each one's value, label and attribute."""
@@ -176,7 +172,7 @@ class PartModel(Retrainable, abc.ABC):
             used = {
                 "objective": options.objective,
                 "l1": float(options.l1),
-                "l2": options.chosen_l2,
+                "l2": objectives.chosen_l2(options.objective, options.l2),
             }
             return dataclasses.replace(
                 self, params=result.params, settings=used | self.settings, notes={}, result=result

@@ -125,7 +125,8 @@ class Tagger(Retrainable):
           anchor: draw every weight to its old value, as suits data that is only an addition. By
             default, if the data lacks over a tenth of the old weights; `notes["anchored"]` tells.
           max_labels: refuse more labels than this, since cost grows with their square.
-          without: names of features to leave out, in which `*` is any text; or `transitions`.
+          without: names of features to leave out, in which `*` is any text without a colon; or
+            `transitions`.
           seed: of the order of the minibatches, for the perceptron and the hinge loss.
           retrainable: keep the encoded data, for `retrain`.
         """
@@ -238,10 +239,6 @@ class Tagger(Retrainable):
     def label_names(self) -> list[str]:
         """The labels as text."""
         return list(map(str, self.labels))
-
-    def all_weights(self) -> np.ndarray:
-        """Every weight of the model, in one row."""
-        return np.concatenate([np.ravel(each) for each in self.params.values()])
 
     def transition_weights(self) -> np.ndarray:
         """[L, L]: the plain weight of label i followed by label j."""

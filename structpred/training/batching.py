@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from structpred.features import arrays
 from structpred.structures.chain_layout import Packing
 from structpred.training.data import Batch
 
@@ -85,7 +86,7 @@ def plan(
     lengths = np.asarray(lengths, np.int64)
     if round_shapes and len(lengths) == 1:
         return [_alone(int(lengths[0]))]
-    starts, examples = np.cumsum(lengths) - lengths, np.arange(len(lengths))
+    starts, examples = arrays.offsets_of(lengths)[:-1], np.arange(len(lengths))
     lane = _lane_length(lengths) if pack else -1
     lane = _power_of_two(lane) if pack and round_shapes else lane
     blocks = []
@@ -111,7 +112,7 @@ def plan_by_cost(
       shape_cost: what each further shape is charged, for compiling, against the padding that it
         saves. With None the shapes are powers of two, which other corpora are likely to get too.
     """
-    starts, blocks = np.cumsum(lengths) - lengths, []
+    starts, blocks = arrays.offsets_of(lengths)[:-1], []
     if shape_cost is None:
         widths = sorted({_power_of_two(max(length, 16)) for length in set(lengths.tolist())})
     else:
@@ -188,9 +189,7 @@ def _packed(
     results = max(_power_of_two(results), rows * lane) if round_shapes else results
     blocks = []
     for group, (row, offset) in zip(groups, places, strict=True):
-        sizes = lengths[group]
-        owner = np.repeat(np.arange(len(group)), sizes)
-        within = np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
+        owner, within = arrays.expand(lengths[group])
         tokens, ids = np.full((rows, lane), -1), np.full((rows, lane), -1, np.int32)
         tokens[row[owner], offset[owner] + within] = starts[group][owner] + within
         ids[row[owner], offset[owner] + within] = owner

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from structpred.optim.l1 import PyTree
 from structpred.training.devices import Devices, digest
-
-PyTree = Any
 
 _RESIDENT_BYTES = 2**30  # on each device
 

@@ -13,7 +13,8 @@ from jax.experimental import multihost_utils
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-PyTree = Any
+from structpred.optim.l1 import PyTree
+
 Choice = Sequence[Any] | int | Literal["all"] | None
 """Devices; or how many to take in each process; or "all"; or None for JAX's default one."""
 

@@ -28,7 +28,7 @@ def objective(
     penalize: PyTree = None,
     key: Array | None = None,
 ) -> Array:
-    """The number that `sp.fit` minimises, as a pure function of the same arguments.
+    """The number that `sp.fit` minimises, as a pure function of the arguments that define it.
 
     A list of batches is unrolled under `jit`, so for large data call it on one at a time.
     """

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 
 class Status(enum.StrEnum):
-    """Why training stopped."""
+    """Why training stopped: `converged`, `max_iterations`, `early_stopped`, `stalled`,
+    `line_search_failed` or `diverged`.
+    """
 
     CONVERGED = "converged"
     MAX_ITERATIONS = "max_iterations"

@@ -1,7 +1,6 @@
 """Runs a `junction_plan`: exact inference in graphs of small width."""
 
 import operator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +12,6 @@ from structpred.inference.graph.factors import Factors, widen
 from structpred.inference.graph.forest import Sweep
 from structpred.inference.graph.junction_plan import Choices, Loop, Plan
 from structpred.inference.graph.stepping import scan_in_place
-
-_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def _first_labels(plan: Plan, factors: Factors) -> Array:
@@ -48,7 +45,7 @@ def _joint(buffer: Array, step: Loop) -> tuple[Array, Array, Array]:
     labels, rows, columns = step.offsets
     cells = labels[:, :, None, None] + rows[:, None, :, None] + columns[:, None, None, :]
     cells = cells.reshape(*labels.shape, -1)
-    first, second = (buffer.at[each].get(**_IN_BOUNDS) for each in cells)
+    first, second = (buffer.at[each].get(**numerics.IN_BOUNDS) for each in cells)
     is_real = (jnp.arange(len(first)) < step.labels).reshape(-1, *[1] * buffer.ndim)
     return cells, jnp.where(is_real, first + second, -jnp.inf), is_real
 
@@ -98,7 +95,7 @@ def _posteriors(plan: Plan, buffer: Array) -> Array:
         own = lax.dynamic_slice_in_dim(found, step.target, cells[0].size).reshape(joint.shape)
         shares = weights * (own[:1] / jnp.where(total == 0, 1, total))
         shares = jnp.where(step.sums_out, shares, jnp.where(is_real, own, 0))
-        return found.at[cells].add(shares, **_IN_BOUNDS), None
+        return found.at[cells].add(shares, **numerics.IN_BOUNDS), None
 
     found = jnp.zeros_like(buffer).at[plan.roots].set(1)
     for loop in reversed(plan.loops):
