@@ -30,8 +30,9 @@ def by_fit(pixels: np.ndarray, letters: list[str], starts: np.ndarray, model: st
 def by_estimator(pixels: np.ndarray, letters: list[str], starts: np.ndarray, model: str) -> tuple:
     from structpred.sklearn import CRF
 
-    crf = CRF(c2=1, all_possible_transitions=True, model_filename=model)
+    crf = CRF(c2=1, all_possible_transitions=True)
     last = crf.fit(np.split(pixels, starts), np.split(letters, starts)).training_log_.last_iteration
+    crf.save(model)
     return last["loss"], last["num"]
 
 

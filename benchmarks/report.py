@@ -1,15 +1,12 @@
 """What the benchmarks share: whole-process measurement, tables and targets."""
 
-import datetime
 import itertools
 import json
 import os
 import platform
-import re
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -23,41 +20,22 @@ _MARKS: dict[Any, str] = {"pytorch_crf": " p", "torch_struct": " t"}
 def measure(*arguments: object, is_json: bool = True, cache: str | None = None) -> dict[str, Any]:
     """Runs Python, and adds seconds and peak memory to the JSON that it prints.
 
-    It has no compilation cache, unless given a folder to take for the user's cache. `compiling` is
-    the time in which JAX was tracing or compiling on any thread.
+    It has no compilation cache, unless given a folder to take for the user's cache.
     """
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": str(bool(cache))}
-    environment |= {"JAX_LOG_COMPILES": "true"} | ({"XDG_CACHE_HOME": cache} if cache else {})
+    environment |= {"XDG_CACHE_HOME": cache} if cache else {}
     command = [sys.executable, *map(str, arguments)]
     started = time.perf_counter()
-    with (
-        tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment) as process,
-    ):
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = (
-            time.perf_counter() - started,
-            os.waitstatus_to_exitcode(status),
-        )
-        log.seek(0)
-        logged = log.read()
+        process.returncode = os.waitstatus_to_exitcode(status)
+    seconds = time.perf_counter() - started
     if process.returncode:
-        sys.exit(f"{logged[-3000:]}\nfailed: {' '.join(command)}")
+        sys.exit(f"failed: {' '.join(command)}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     printed = json.loads(output) if is_json else {}
-    return printed | {"seconds": seconds, "gb": peak / 1e9, "compiling": _compiling(logged)}
-
-
-def _compiling(log: str) -> float:
-    """The length of the union of the periods that JAX has logged."""
-    periods, total, reached = [], 0.0, 0.0
-    for stamp, seconds in re.findall(r"WARNING:(.{23}):jax.*: Finished .* ([\d.]+) sec", log):
-        end = datetime.datetime.fromisoformat(stamp).timestamp()
-        periods.append((end - float(seconds), end))
-    for start, end in sorted(periods):
-        total, reached = total + max(0, end - max(start, reached)), max(reached, end)
-    return total
+    return printed | {"seconds": seconds, "gb": peak / 1e9}
 
 
 def milliseconds(function: Callable[[], Any]) -> float:

@@ -12,6 +12,7 @@ from absl import app, flags
 
 HERE = Path(__file__).parent
 OURS, PEER = ("-m", "structpred"), (HERE / "crfsuite_command.py",)
+COMPILING = (HERE / "compile_time.py",)
 PENALTIES = {"l2": (["--l2=1"], 1e-4), "l1": (["--l1=1", "--l2=0.01"], 5e-4)}
 RACES = [f"{corpus}_{penalty}" for penalty in PENALTIES for corpus in ("chunks", "xpos", "ocr")]
 PARTS = ["small", *RACES, "objectives", "second_order", "builtin"]
@@ -25,7 +26,7 @@ class Runs:
 
     def __init__(self, data: Path, scratch: Path) -> None:
         self.data, self.scratch, self.chunks = data, scratch, corpora.chunks(data, scratch)
-        self.models = {OURS: scratch / "ours", PEER: scratch / "peer"}
+        self.models = {OURS: scratch / "ours", PEER: scratch / "peer", COMPILING: scratch / "other"}
         self.targets: dict[str, bool] = {}
         self.short_jobs: list[tuple] = []
 
@@ -33,7 +34,11 @@ class Runs:
         ratio = f"{peer['seconds'] / run['seconds']:.1f}" if peer else ""
         counts = (f"{run[k]:,}" if k in run else "" for k in ("weights", "nonzero_weights"))
         score = f"{100 * run['score']:.2f}" if "score" in run else ""
-        times = f"{run['seconds']:.1f}", ratio, f"{run['compiling']:.1f}" * bool(run["compiling"])
+        times = (
+            f"{run['seconds']:.1f}",
+            ratio,
+            f"{run['compiling']:.1f}" if "compiling" in run else "",
+        )
         figures = f"{run['gb']:.2f}", run["iterations"], f"{run['objective']:.2f}"
         report.row(name, *times, *figures, *counts, score)
 
@@ -53,6 +58,10 @@ class Runs:
         import structpred as sp
 
         run, labels = self.train(side, corpus, *options), self.predict(side, corpus)[1]
+        if side is OURS:
+            run["compiling"] = self.train(COMPILING, corpus, *options, "--max_iterations=1")[
+                "compiling"
+            ]
         scores = sp.metrics.tagging_report(corpus.labels(corpus.test), labels)
         return run | {"score": scores.get("f1", scores["accuracy"])}
 

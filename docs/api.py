@@ -36,33 +36,15 @@ _RESULTS = {
     "sweeps.report": "Report Setting Trial",
     "ratios": "Difference",
 }
-_NOT_CALLED = [
-    "Status",
-    "Structure",
-    "Semiring",
-    "QuasiNewtonState",
-    "Tagger",
-    "Segmenter",
-    "DependencyParser",
-    "ConstituencyParser",
-    "Decoding",
-    "Report",
-]
+_NOT_CALLED = (
+    "Status Structure Semiring QuasiNewtonState Tagger Segmenter DependencyParser "
+    "ConstituencyParser Decoding Report"
+)
 # Other modules of the package call these.
-_PLUMBING = [
-    "tree_flatten",
-    "tree_unflatten",
-    "run",
-    "estimates",
-    "check",
-    "identity",
-    "arranged",
-    "pin",
-    "indexes",
-    "strongest",
-    "pair_lines",
-    "for_columns",
-]
+_PLUMBING = (
+    "tree_flatten tree_unflatten run estimates check identity arranged pin indexes strongest "
+    "pair_lines for_columns"
+)
 _CONSTANTS = {
     "chunk_f1": "`metrics.chunk_f1_score`, for `scoring=`.",
     "flat_accuracy": "The same of `flat_accuracy_score`.",
@@ -90,7 +72,11 @@ def _signature(value: Any) -> str:
 
 def _is_not_called(value: Any) -> bool:
     is_posterior = value.__module__.endswith("posteriors") and isinstance(value, type)
-    return is_posterior or getattr(value, "_is_protocol", False) or value.__name__ in _NOT_CALLED
+    return (
+        is_posterior
+        or getattr(value, "_is_protocol", False)
+        or value.__name__ in _NOT_CALLED.split()
+    )
 
 
 def _entry(name: str, value: Any) -> str:
@@ -101,7 +87,7 @@ def _entry(name: str, value: Any) -> str:
 def _members(kind: type, listed: set[Any]) -> Iterator[str]:
     """What a class inherits from one above is not given again."""
     bases = [x for x in kind.__mro__[1:] if x in listed]
-    seen = set(_PLUMBING)
+    seen = set(_PLUMBING.split())
     for base in bases[:1]:
         yield f"  - and all of `{base.__name__}`"
     for owner in (x for x in kind.__mro__ if x.__module__.startswith("structpred")):
