@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 # Peers and child processes share the GPU, if there is one.
@@ -25,17 +26,13 @@ def measure(*arguments: object, is_json: bool = True, cache: str | None = None) 
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": str(bool(cache))}
     environment |= {"XDG_CACHE_HOME": cache} if cache else {}
     command = [sys.executable, *map(str, arguments)]
-    started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    seconds = time.perf_counter() - started
-    if process.returncode:
+    # A child starts with its parent's peak memory, so its parent must be small.
+    watched = [sys.executable, Path(__file__).with_name("watch.py"), *command]
+    done = subprocess.run(watched, stdout=subprocess.PIPE, env=environment)
+    if done.returncode:
         sys.exit(f"failed: {' '.join(command)}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    printed = json.loads(output) if is_json else {}
-    return printed | {"seconds": seconds, "gb": peak / 1e9}
+    output, _, costs = done.stdout.rstrip().rpartition(b"\n")
+    return (json.loads(output) if is_json else {}) | json.loads(costs)
 
 
 def milliseconds(function: Callable[[], Any]) -> float:

@@ -1,7 +1,10 @@
 """The tasks `tag` and `segment`, whose files have a label on each token."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from structpred import metrics
@@ -11,12 +14,14 @@ from structpred.features import FeatureDicts, LineFeatures, Template
 from structpred.io import Corpus, crfsuite, files, model_file, read_corpus
 from structpred.structures.constraints import split_tag
 from structpred.tasks import objectives
+from structpred.tasks.decoding import compile_for_batches
 from structpred.tasks.extraction import Extracted
 from structpred.tasks.labels import MAX_LABELS, MOST_LABELS
 from structpred.tasks.segmenter import Segmenter
 from structpred.tasks.tagger import Tagger
 
 _FEW_LABELS, _FEW_TOKENS = 100, 10
+_MANY_BYTES = 2**18
 _MODELS: dict[str, Any] = {"tag": Tagger, "segment": Segmenter}
 
 
@@ -195,14 +200,26 @@ def _inputs(model: Any, corpus: Corpus, layout: FileLayout) -> Any:
     return extracted
 
 
+@contextlib.contextmanager
+def _compiling_aside(model: Any, path: str) -> Iterator[None]:
+    """While a large file is read."""
+    with ThreadPoolExecutor(1) as idle_core:
+        is_large = os.path.isfile(path) and os.path.getsize(path) >= _MANY_BYTES
+        if is_large and isinstance(model, Tagger) and not model.scorer.has_pairs:
+            form = model.labels, model.scorer.order, model.rules, model.objective == "memm"
+            idle_core.submit(compile_for_batches, *form)
+        yield
+
+
 def predict(flags: Any) -> str:
     """See `tasks.Task`."""
     model, layout = _load(flags)
     known = set(map(str, model.tags if isinstance(model, Segmenter) else model.labels))
-    corpus = layout.read(flags.input, flags, known)
-    layout.refuse_labels_as_input(corpus, known)
-    with tasks.naming_sequences(corpus):
-        return predictions.text(model, _inputs(model, corpus, layout), corpus, layout, flags)
+    with _compiling_aside(model, flags.input):
+        corpus = layout.read(flags.input, flags, known)
+        layout.refuse_labels_as_input(corpus, known)
+        with tasks.naming_sequences(corpus):
+            return predictions.text(model, _inputs(model, corpus, layout), corpus, layout, flags)
 
 
 def evaluate(flags: Any) -> dict[str, Any]:

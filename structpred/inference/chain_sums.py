@@ -217,7 +217,10 @@ def expectations(trellis: Trellis, unary: Array, tables: Array) -> tuple[Array, 
             pairs = weights * _per_weight(as_targets(marginal, len(both[0])), weights.sum(1))
             return None, (pairs * by_rest(both[1])).sum((0, 1, 2))
 
-        return scan(step, None, jnp.broadcast_arrays(trellis.transition, tables), before, linked)
+        transition, tables = jnp.broadcast_arrays(trellis.transition, tables)
+        if len(tables) == 1:  # so that the transpose sums over the lanes once, not at each step
+            tables = jnp.broadcast_to(tables, (*tables.shape[:-1], linked.shape[-1]))
+        return scan(step, None, [transition, tables], before, linked)
 
     pairs = lax.cond(forward.safe, fast_pairs, exact_pairs, tables)
     return log_norm[:, 0], (marginal * unary).sum(1) + pairs

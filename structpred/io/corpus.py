@@ -82,7 +82,7 @@ class Corpus:
             lines = self._replaced(labels, column, shown)
         else:
             lines = self._appended(labels, shown)
-        text = "\n".join(line if line.strip(_BLANK) else "" for line in lines)
+        text = "\n".join([line if line.strip(_BLANK) else "" for line in lines])
         if self.format == "conllu" and labels:
             return text.rstrip("\n") + "\n\n"
         return text + "\n" if text and not text.endswith("\n") else text
@@ -105,18 +105,17 @@ class Corpus:
             labels = list(map(separator.join, zip(labels, shown, strict=True)))
         # Scorers want as many fields on a marker line as on the others.
         filler = "O" if shown is None else f"O{separator}1.000000"
-        lines = [_append(x, filler, separator) if _is_marker(x) else x for x in self.lines]
-        for index, label in zip(self.token_lines, labels, strict=True):
-            lines[index] = _append(lines[index], label, separator)
+        lines, markers = self.lines.copy(), _markers(self.lines)
+        fields = [*labels, *[filler] * len(markers)]
+        for index, field in zip([*self.token_lines, *markers], fields, strict=True):
+            lines[index] = f"{lines[index].rstrip(_BLANK)}{separator}{field}"
         return lines
 
 
-def _append(line: str, field: str, separator: str) -> str:
-    return line.rstrip(_BLANK) + separator + field
-
-
-def _is_marker(line: str) -> bool:
-    return DOCUMENT_MARKER in line and _split_at_blanks(line)[0] == DOCUMENT_MARKER
+def _markers(lines: list[str]) -> list[int]:
+    """The numbers of the lines that start a document."""
+    found = [index for index, line in enumerate(lines) if DOCUMENT_MARKER in line]
+    return [index for index in found if _split_at_blanks(lines[index])[0] == DOCUMENT_MARKER]
 
 
 def format_of(path: files.PathLike) -> str | None:
@@ -197,7 +196,8 @@ def _columns(
     labels: Collection[str] | None,
 ) -> tuple[list[int], list[Sequence[str]]]:
     """The lines that are tokens, and each field of all of them."""
-    token_lines = [i for i, line in enumerate(lines) if line.strip(_BLANK) and not _is_marker(line)]
+    markers = set(_markers(lines))
+    token_lines = [i for i, line in enumerate(lines) if line.strip(_BLANK) and i not in markers]
     texts = [lines[i] for i in token_lines]
     complaints: list[tuple] = []
     # Fields may hold spaces only if tabs alone divide every line evenly.
@@ -239,7 +239,7 @@ def looks_like_crfsuite(fields: Sequence[str]) -> bool:
 def _has_empty_cell_and_space(texts: list[str]) -> bool:
     """In a table of tabs the two would cancel, and blanks would divide the line wrongly."""
     tabs = texts[0].count("\t") if texts else 0
-    if not tabs or any(text.count("\t") != tabs for text in texts):
+    if not tabs or " " not in "".join(texts) or any(text.count("\t") != tabs for text in texts):
         return False
     if all(text.rstrip(" ").endswith("\t") for text in texts):
         return False

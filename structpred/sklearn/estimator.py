@@ -13,14 +13,14 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from structpred.features import Attributes, FeatureDicts, LinearScorer, dicts
+from structpred.features import Attributes, FeatureDicts, dicts
 from structpred.io import model_file
 from structpred.io.files import PathLike
 from structpred.sklearn import metrics, parameters
 from structpred.sweeps.plain import plain
 from structpred.tasks import labels as label_sets
 from structpred.tasks import tagger_file
-from structpred.tasks.decoding import Labelling, Span
+from structpred.tasks.decoding import Labelling, Span, compile_for_batches
 from structpred.tasks.explanation import Explanation
 from structpred.tasks.extraction import Extracted
 from structpred.tasks.labels import Label
@@ -141,16 +141,9 @@ class CRF(BaseEstimator):
         return self
 
     def _compile_predict(self, classes: list[Label]) -> None:
-        """The program for a large batch depends on the labels, and not on the features."""
-        sequences: Any = [[{}] * 16] * 512
-        features = FeatureDicts()(sequences)
-        gold = np.zeros(features.lengths.sum(), int)
-        scorer = LinearScorer.build(features, gold, len(classes), order=self.order)
-        blank = Tagger(
-            classes, FeatureDicts(), scorer, scorer.zeros(), self.objective, self.scheme, None
-        )
-        blank.forbidden = label_sets.label_pairs(self.forbidden_transitions or ())
-        blank.predict(sequences)
+        forbidden = label_sets.label_pairs(self.forbidden_transitions or ())
+        rules = label_sets.rules(tuple(classes), self.scheme, forbidden)
+        compile_for_batches(classes, self.order, rules, self.objective == "memm")
 
     @property
     def _tagger(self) -> Tagger:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from structpred.features import Features, LinearScorer, arrays
+from structpred.features import FeatureDicts, Features, LinearScorer, arrays
 from structpred.features.host_scores import HostScores
 from structpred.features.scorer import Params, as_chain
 from structpred.inference.numerics import log_share
@@ -173,6 +173,16 @@ class Decoding:
         for block, answer in zip(blocks, answers, strict=True):
             found[block.examples[block.examples >= 0]] = np.asarray(answer)[block.examples >= 0]
         return found
+
+
+def compile_for_batches(labels: Sequence[Label], order: int, rules: dict, is_local: bool) -> None:
+    """For an idle core. The program for a large batch does not depend on the features."""
+    features = FeatureDicts()([[{}] * 16] * 512)
+    gold = np.zeros(features.lengths.sum(), int)
+    scorer = LinearScorer.build(features, gold, len(labels), order=order)
+    Decoding(scorer, scorer.zeros(), labels, rules, is_local, features, None)._per_token(
+        Chain.argmax
+    )
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
