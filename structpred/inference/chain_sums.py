@@ -166,7 +166,9 @@ def _exact_backward(trellis: Trellis, forward: _Logged) -> Array:
     ) -> tuple[Array, Array]:
         marginal = jnp.where(ends, numerics.softmax(here.log_belief, 0), ahead)
         factor = _per_weight(*(as_targets(x, len(table)) for x in (marginal, here.incoming)))
-        return from_sources((_step_weights(before, table, here.shift)[0] * factor).sum(2)), marginal
+        weights = _step_weights(before, table, here.shift)[0]
+        # The `where` changes nothing, but keeps XLA from a slow library call for sums of products.
+        return from_sources(jnp.where(weights == 0, 0, weights * factor).sum(2)), marginal
 
     before = jnp.where(trellis.first, -jnp.inf, preceding(forward.log_belief))
     inputs = trellis.transition, forward, before, trellis.last
