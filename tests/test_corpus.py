@@ -76,7 +76,7 @@ def test_conllu_is_written_back_with_only_the_label_changed(tmp_path):
         ("a b\nc\nd e\n", "a", "a:2: 1 field, but other lines have 2"),
         ("a b c\nd e\nf g\n", "a", "a:1: 3 fields, but other lines have 2"),
         (b"a b\n\xe9 c\n", "a", "a:2: the text is not utf-8.*--encoding"),
-        (gzip.compress(b"a b\n")[:-5], "a.gz", "a.gz: damaged gzip"),
+        (gzip.compress(b"a b\n", mtime=0)[:-5], "a.gz", "a.gz: damaged gzip"),
         ("A\tw=a\tp=b\nB\tw=c\tp=d\tEOS\n", "a", "a:.*--format=crfsuite"),
         (CONLLU, "a.txt", "a.txt:1: .*--format=conllu"),
         (word(1, "a b").replace("\t", " "), "a.conllu", "a.conllu:1: 1 field, but CoNLL-U has 10"),
