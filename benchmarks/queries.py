@@ -24,11 +24,16 @@ ALL = [
 SOLVED_AS_CHAINS = "forest", "ladder"  # no peer takes a graph, so these have only a baseline
 PEERS = {
     peer.__name__: peer
-    for peer in (jax_peers.synjax, torch_peers.pytorch_crf, torch_peers.torch_struct)
+    for peer in (
+        jax_peers.synjax,
+        torch_peers.pytorch_crf,
+        torch_peers.torch_struct,
+        jax_peers.dynamax,
+    )
 }
 CASES = flags.DEFINE_list("cases", ALL, "Each is kind:batch x positions[ x labels].")
 QUERIES = flags.DEFINE_list("queries", list(cases.QUERIES), "The columns of the table.")
-CHOSEN = flags.DEFINE_list("peers", [*PEERS, "dynamax"], "Those that can be imported are timed.")
+CHOSEN = flags.DEFINE_list("peers", list(PEERS), "Those that can be imported are timed.")
 
 
 def agrees(query: str, ours: Any, theirs: Any) -> bool:
@@ -52,7 +57,7 @@ def race(case: cases.Case, query: str) -> tuple[cases.Call, dict[str, float]] | 
     expected, calls = own.answer(own.run()), {"structpred": own}
     for name in CHOSEN.value:
         try:
-            call = PEERS.get(name, jax_peers.dynamax)(case, query)
+            call = PEERS[name](case, query)
             if call and not agrees(query, expected, call.answer(call.run())):
                 print(f"{case.name}, {query}: {name} gives another answer", file=sys.stderr)
             elif call:

@@ -56,11 +56,9 @@ def pass_milliseconds(history: list[dict[str, Any]]) -> float:
 def in_turns(functions: list[Callable[[], Any]], rounds: int = 5) -> list[float]:
     """Milliseconds. In turns, so that a drift in the machine's speed reaches all."""
     times = [[milliseconds(each)] for each in functions]
-    # More rounds would not bring a peer that is far behind the others to the front.
-    limit = min(3 * min(times[1:], default=[0])[0], 1000)
     for _ in range(rounds - 1):
         for own, each in zip(times, functions, strict=True):
-            if own is times[0] or own[0] <= limit:
+            if own is times[0] or own[0] <= 1000:  # a peer's call of over a second is timed once
                 own.append(milliseconds(each))
     return list(map(statistics.median, times))
 

@@ -181,7 +181,7 @@ def _split_at_tabs(line: str) -> tuple[str, ...]:
 
 
 def _evenly_at_blanks(texts: list[str]) -> list[Sequence[str]]:
-    """The columns, if all lines have as many. One split of all is thrice as fast as one of each."""
+    """The columns, if all lines have as many. One split of all is faster than one of each."""
     flat = _split_at_blanks(" \n ".join(texts) + " \n")
     step = flat.index("\n") + 1
     is_even = flat[step - 1 :: step] == ("\n",) * len(texts) and len(flat) == step * len(texts)
