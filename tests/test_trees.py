@@ -223,6 +223,22 @@ def test_samples_are_trees_even_if_every_tree_needs_a_masked_arc():
     assert (samples == np.array([3, 3, 0])).all()
 
 
+@pytest.mark.parametrize("single_root", [True, False])
+def test_samples_are_unbiased_where_some_are_slow_to_leave_a_cycle(single_root):
+    # Words 1 and 2 hold each other so fast that about half the samples take the slower method.
+    arcs, draws = np.random.default_rng(0).normal(size=(5, 5)).astype("f4"), 20_000
+    arcs[1, 2], arcs[2, 1], arcs[3, 4] = 6, 6, -np.inf
+    arcs[0, 1:3] -= 2
+    d = sp.DependencyTree(arcs, single_root=single_root)
+    outputs = np.indices([5] * 4).reshape(4, -1).T
+    scores = np.asarray(d.score(outputs), np.float64)
+    expected = draws * np.exp(scores - logsumexp(scores))
+    samples = np.asarray(d.sample(jax.random.key(0), draws))
+    counts = np.bincount(np.ravel_multi_index(samples.T, [5] * 4), minlength=len(outputs))
+    assert not counts[scores == -np.inf].any()
+    assert (abs(counts - expected) <= 4 * expected**0.5 + 2).all()
+
+
 def test_segments_at_the_edges_of_their_shapes():
     unused = sp.SemiMarkov(np.zeros((2, 2, 2)), np.full((1, 2, 2), np.nan), lengths=1)
     assert unused.log_partition() == pytest.approx(math.log(2))

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from structpred.inference import decisions, numerics
 from structpred.inference.semirings import LOG, MAX, Semiring, sum_labels
-from structpred.inference.trees import arborescence, eisner, matrix_tree
+from structpred.inference.trees import arborescence, eisner, matrix_tree, random_trees
 from structpred.structures import checks
 from structpred.structures.checks import ABSENT, UNKNOWN, compiled
 from structpred.structures.sized import SizedStructure
@@ -331,8 +331,7 @@ class DependencyTree(SizedStructure):
         if self.projective:
             return super()._draw(key, count)
         arcs, keys = self._filled(LOG), jax.random.split(key, count + 1)
-        totals = matrix_tree.log_total(arcs, self.single_root)
-        heads = matrix_tree.sample(arcs, self.single_root, keys[0], count)
+        heads, totals = random_trees.sample(arcs, self.single_root, keys[0], count)
 
         def label(heads: Array, key: Array) -> Any:
             found = decisions.samples(self._labelled(heads, totals), key, 1)

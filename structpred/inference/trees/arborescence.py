@@ -35,13 +35,24 @@ def _first_cycle(groups: _Groups) -> Array:
         return _take(ahead, ahead), jnp.minimum(least, _take(least, ahead))
 
     # A long enough walk ends on a cycle or at the root, and a walk from a cycle sees all of it.
-    lanes, size = groups.name.shape
+    size = groups.name.shape[1]
     walk = _take(groups.name, groups.head), groups.name
     ahead, least = lax.fori_loop(0, size.bit_length(), double, walk)
     cycle = _take(least, ahead)
     ends = jnp.where(cycle == cycle.max(1, keepdims=True), ahead, 0)
-    is_end = jnp.zeros((lanes, size), bool).at[jnp.arange(lanes)[:, None], ends].set(True)
-    return _take(is_end, groups.name) & (groups.name > 0)
+    return _take(_words_among(ends), groups.name)
+
+
+def on_cycles(heads: Array) -> Array:
+    """[B, T+1]: the words of all cycles, from the heads of the root, itself, and of each word."""
+    rounds = (heads.shape[1] - 1).bit_length()
+    return _words_among(lax.fori_loop(0, rounds, lambda _, ahead: _take(ahead, ahead), heads))
+
+
+def _words_among(places: Array) -> Array:
+    """[B, T+1]: the words that are named in each row, and never the root."""
+    rows = jnp.arange(len(places))[:, None]
+    return jnp.zeros(places.shape, bool).at[rows, places].set(places > 0)
 
 
 def tree_scores(arcs: Array, heads: Array, single_root: bool) -> Array:

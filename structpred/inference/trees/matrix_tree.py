@@ -22,8 +22,6 @@ from structpred.inference import numerics
 from structpred.inference.semirings import LOG
 from structpred.inference.trees.stages import stages
 
-_ATTEMPTS = 100
-
 
 def with_fillers(arcs: Array, lengths: Array) -> Array:
     """Gives each word of padding one head, at no cost, and so leaves the distribution as it is."""
@@ -174,39 +172,3 @@ def log_total(arcs: Array, single_root: bool) -> Array:
 def _log_total_jvp(single_root: bool, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     log_z, marginals = log_total_and_marginals(*primals, single_root)
     return log_z, (marginals * tangents[0]).sum((1, 2))
-
-
-def sample(arcs: Array, single_root: bool, key: Array, count: int) -> Array:
-    """[count, B, T] heads."""
-    together = max(
-        n for n in range(1, count + 2) if n == 1 or (not count % n and n * arcs.size < 2**18)
-    )
-    copies = jnp.tile(arcs, (together, 1, 1))
-    keys = jax.random.split(key, count // together)
-    heads = lax.map(functools.partial(_sample_once, copies, single_root), keys)
-    return heads.reshape(count, len(arcs), arcs.shape[1] - 1)
-
-
-def _sample_once(arcs: Array, single_root: bool, key: Array) -> Array:
-    """Each head is drawn from its marginal given those before (Colbourn et al., 1996)."""
-    position = jnp.arange(arcs.shape[1])
-
-    def draw(arcs: Array, inputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-        word, key = inputs
-        log_z, marginals = log_total_and_marginals(arcs, single_root)
-        heads = jax.random.categorical(key, jnp.log(marginals[:, :, word])).astype(jnp.int32)
-        column = jnp.where(position == heads[:, None], 0, -jnp.inf).astype(arcs.dtype)
-        return arcs.at[:, :, word].set(column), (heads, log_z > -jnp.inf)
-
-    def attempt(state: tuple) -> tuple:
-        number, heads, is_done = state
-        # One step more, to see that the last head too made a tree.
-        words = jnp.roll(position, -1)
-        keys = jax.random.split(jax.random.fold_in(key, number), len(words))
-        drawn, is_possible = lax.scan(draw, arcs, (words, keys))[1]
-        heads = jnp.where((is_possible[-1] & ~is_done)[:, None], drawn[:-1].T, heads)
-        return number + 1, heads, is_done | is_possible[-1] | ~is_possible[0]
-
-    # Rounding can leave some probability on an arc that is in no tree.
-    state = 0, jnp.full(arcs[:, 0, 1:].shape, -1, jnp.int32), jnp.zeros(len(arcs), bool)
-    return lax.while_loop(lambda state: ~state[2].all() & (state[0] < _ATTEMPTS), attempt, state)[1]
