@@ -252,3 +252,23 @@ def test_same_weights_as_crfsuite(l1, pairs, tmp_path):
     assert states == pytest.approx(info.state_features, abs=3e-3)
     assert steps == pytest.approx(info.transitions, abs=3e-3)
     assert tagger.predict(sequences) == predictions
+
+
+@pytest.mark.parametrize("as_vectors", [True, False])
+def test_sizes_of_correlated_features_reach_the_same_optimum_sooner(as_vectors):
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(600, 3))
+    values = 2 + hidden @ rng.normal(size=(3, 12)) + 0.2 * rng.normal(size=(600, 12))
+    gold = (hidden + rng.normal(size=hidden.shape)).argmax(1)
+    tokens = [{"x": x} if as_vectors else dict(zip("abcdefghijkl", x, strict=True)) for x in values]
+    features = FeatureDicts()([tokens[n : n + 6] for n in range(0, 600, 6)])
+    scorer = LinearScorer.build(features, gold, 3, pairs="all")
+    blocks = sp.batching.plan(features.lengths)
+    data = [blocks[0].batch(scorer.encode(features, blocks)[0], blocks[0].take(gold))]
+    settings = {"loss": sp.losses.conditional_likelihood, "l2": 0.1}
+    plain, scaled = (
+        sp.fit(scorer, scorer.zeros(), data, optimizer=sp.optim.lbfgs(sizes=sizes), **settings)
+        for sizes in (None, scorer.typical_sizes(features))
+    )
+    assert scaled.objective == pytest.approx(plain.objective, rel=1e-4)
+    assert scaled.iterations < 0.7 * plain.iterations

@@ -64,12 +64,16 @@ def test_curvature_matches_the_bfgs_formula(float64):
     from structpred.optim import curvature
 
     known, pairs, gradient = curvature.empty(3, W0, jnp.float64), [], RNG.normal(size=D)
+    first = np.eye(D) + np.diag(np.arange(D)) + 0.5
     for count in range(7):
         step = RNG.normal(size=D)
         change, wanted = X.T @ X @ step * (-1 if count == 4 else 1), count != 2
-        known, product = curvature.learn_and_apply(known, step, change, jnp.array(wanted), gradient)
+        changes, gradients = ((x, first @ x) for x in (change, gradient))
+        known, product = curvature.learn_and_apply(
+            known, step, changes, jnp.array(wanted), gradients
+        )
         pairs += [(step, change)] if wanted and count != 4 else []
-        inverse = np.eye(D) * float(known.scale)
+        inverse = first * float(known.scale)
         for s, y in pairs[-3:]:
             shear = np.eye(D) - np.outer(s, y) / (s @ y)
             inverse = shear @ inverse @ shear.T + np.outer(s, s) / (s @ y)
@@ -162,7 +166,7 @@ def test_threads_give_the_same_result_each_time(monkeypatch):
         monkeypatch.setattr(accumulate, "_usable_cores", lambda cores=cores: cores)
         results.append(regress(W0, Stream(), l2=1).params)
     np.testing.assert_array_equal(*results[1:])
-    np.testing.assert_allclose(*results[:2], atol=1e-4)
+    np.testing.assert_allclose(results[:2], [lasso(0, 1)[0]] * 2, atol=1e-3)
 
 
 def test_minibatches_estimate_the_whole_sum():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import jax.numpy as jnp
 import numpy as np
 
-from structpred.features import arrays, encoding, sparse
+from structpred.features import arrays, encoding, sparse, typical_sizes
 from structpred.features.attributes import Features
 from structpred.features.weight_index import WeightIndex
 from structpred.structures.chain import Chain
@@ -17,7 +17,6 @@ from structpred.structures.checks import UNKNOWN
 from structpred.structures.higher_order_chain import HigherOrderChain, require_room
 
 Params = dict[str, Any]
-_ORDINARY_VALUE, _FEW_USES = 4, 16
 
 
 class Placement(Protocol):
@@ -165,26 +164,18 @@ class LinearScorer:
         return params
 
     def typical_sizes(self, features: Features) -> Params:
-        """For `sp.optim.lbfgs`: shorter steps for common attributes, and for large values."""
+        """For `sp.optim.lbfgs`: shorter steps for common, large and correlated features."""
         tokens, labels, zeros = features.lengths.sum(), self.num_labels, self.zeros()
-        sizes = {name: _step(np.full(x.shape, tokens / labels)) for name, x in zeros.items()}
-        if self.order == 2:
-            sizes["triple"] = _step(np.full(zeros["triple"].shape, tokens / labels**2))
+        sizes = {
+            name: typical_sizes.from_uses(
+                np.full(x.shape, tokens / labels ** (1 + (name == "triple")))
+            )
+            for name, x in zeros.items()
+            if name in ("transition", "skip", "triple")
+        }
         for kind, index in self.indexes.items():
-            attributes = getattr(features, kind)
-            ids, count = attributes.ids, len(attributes.names)
-            largest, squares = np.zeros(count, np.float32), None
-            if attributes.values is not None:
-                np.maximum.at(largest, ids, np.abs(attributes.values))
-                squares = np.square(attributes.values, dtype=np.float64)
-            # The last entry collects the attributes that have no weights.
-            steps = np.ones(len(index.names) + 1, np.float32)
-            steps[index.find(attributes.names)] = _step(np.bincount(ids, squares, count), largest)
-            sizes[kind], sizes[f"{kind}_dense"] = steps[index.owners], zeros[f"{kind}_dense"] + 1
-            for name, rows in index.dense_rows(attributes).items():
-                block = attributes.dense[name]
-                uses, largest = np.einsum("nd,nd->d", block, block, dtype=float), np.abs(block)
-                sizes[f"{kind}_dense"][rows] = _step(uses, largest.max(0, initial=0))[:, None]
+            sizes[kind] = typical_sizes.of_sparse(index, getattr(features, kind))
+            sizes[f"{kind}_dense"] = typical_sizes.of_dense(index, getattr(features, kind))
         return sizes
 
     def strongest(
@@ -261,16 +252,6 @@ def as_chain(scores: tuple, lengths: Any, packing: Packing | None) -> Chain:
     if len(tables) == 1:
         return Chain(unary, tables[0], lengths, packing=packing)
     return HigherOrderChain(unary, tables, lengths, packing=packing)
-
-
-def _step(squares: np.ndarray, largest: Any = 0) -> np.ndarray:
-    """From the sum of a feature's squared values, and the largest one.
-
-    The curvature at the start would suggest a power of -1/2, but most of it goes as the model
-    learns, and a milder power takes fewer passes.
-    """
-    scale = np.maximum(largest / _ORDINARY_VALUE, 1, dtype=float)
-    return ((1 + squares / scale**2 / _FEW_USES) ** -0.2 / scale).astype(np.float32)
 
 
 def check_choices(pairs: str, min_count: int) -> None:

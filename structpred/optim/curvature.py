@@ -16,11 +16,11 @@ from structpred.optim.l1 import PyTree
 class Curvature(NamedTuple):
     """A ring of pairs: a step s, and the change y in the gradient. One slot is always spare."""
 
-    pairs: PyTree  # for each parameter, [2 * slots, n]: rows s and y alternate
-    products: Array  # [slots, 2, slots]: s[i].y[j] and y[i].y[j], for j no older than i
+    pairs: PyTree  # for each parameter, [2 * slots, n]: rows s and Hy alternate
+    products: Array  # [slots, 2, slots]: s[i].y[j] and Hy[i].y[j], for j no older than i
     spare: Array  # the slot that the next pair is written to
     size: Array  # how many slots before it are in use
-    scale: Array  # the multiple of the identity that the pairs correct
+    scale: Array  # the multiple of H that the pairs correct
 
 
 def empty(memory: int, params: PyTree, dtype: jnp.dtype) -> Curvature:
@@ -36,10 +36,14 @@ def empty(memory: int, params: PyTree, dtype: jnp.dtype) -> Curvature:
 
 
 def learn_and_apply(
-    known: Curvature, step: PyTree, change: PyTree, wanted: Array, gradient: PyTree
+    known: Curvature, step: PyTree, changes: tuple, wanted: Array, gradients: tuple
 ) -> tuple[Curvature, PyTree]:
-    """Adds the pair if `wanted` and it curves upwards, then multiplies `gradient`."""
+    """Adds the pair if `wanted` and it curves upwards, then multiplies the gradient.
+
+    The change and the gradient are each given twice: as they are, and times the first estimate H.
+    """
     slots, spare = len(known.products), known.spare
+    (change, scaled_change), (gradient, scaled_gradient) = changes, gradients
 
     def write(rows: Array, *pair: Array) -> Array:
         for side, vector in enumerate(pair):
@@ -47,7 +51,7 @@ def learn_and_apply(
             rows = lax.dynamic_update_slice_in_dim(rows, row, 2 * spare + side, 0)
         return rows
 
-    pairs = jax.tree.map(write, known.pairs, step, change)
+    pairs = jax.tree.map(write, known.pairs, step, scaled_change)
     with_change = _inner_products(pairs, change)
     curve, change_norm = with_change[spare]
     keep = wanted & (curve > 0) & (change_norm > 0)
@@ -66,11 +70,11 @@ def learn_and_apply(
         correction = jnp.dot(coefficients, rows, precision="highest")
         return known.scale * leaf + correction.reshape(leaf.shape)
 
-    return known, jax.tree.map(apply, pairs, gradient)
+    return known, jax.tree.map(apply, pairs, scaled_gradient)
 
 
 def _inner_products(pairs: PyTree, vector: PyTree) -> Array:
-    """[slots, 2]: with each s and each y."""
+    """[slots, 2]: with each s and each Hy."""
     parts = jax.tree.map(
         lambda rows, v: jnp.dot(rows, v.ravel(), precision="highest"), pairs, vector
     )
@@ -80,21 +84,27 @@ def _inner_products(pairs: PyTree, vector: PyTree) -> Array:
 def _two_loops(known: Curvature, with_gradient: Array) -> Array:
     """[slots, 2] coefficients of the pairs in the product with the gradient."""
     slots = len(known.products)
-    in_use = (known.spare - 1 - jnp.arange(slots)) % slots < known.size
-    s_y, y_y = (jnp.where(in_use, known.products[:, side], 0) for side in (0, 1))
+    ages = (known.spare - 1 - jnp.arange(slots)) % slots  # also the slot of each age
+    in_use = jnp.arange(slots) < known.size
+    both, products = in_use & in_use[:, None], known.products[ages][:, :, ages]
+    s_y, y_y = (
+        jnp.where(both, products[:, 0], jnp.eye(slots, dtype=products.dtype)),
+        jnp.where(both, products[:, 1], 0),
+    )
+    s_g, y_g = jnp.where(in_use, with_gradient[ages].T, 0)
+    alpha = _solve_lower(s_y, s_g)
+    rest = s_y.diagonal() * alpha - known.scale * (y_g - (y_y * alpha).sum(1))
+    beta = _solve_lower(s_y.T[::-1, ::-1], rest[::-1])[::-1]
+    return jnp.stack([beta, -known.scale * alpha], 1)[ages]
 
-    def newest_first(age: Array, alpha: Array) -> Array:
-        i = (known.spare - 1 - age) % slots
-        return alpha.at[i].set((with_gradient[i, 0] - (s_y[i] * alpha).sum()) / s_y[i, i])
 
-    zeros = jnp.zeros(slots, s_y.dtype)
-    alpha = lax.fori_loop(0, known.size, newest_first, zeros)
-    along_y = known.scale * (with_gradient[:, 1] - (y_y * alpha).sum(1))
+def _solve_lower(matrix: Array, target: Array) -> Array:
+    """Reads only the lower triangle. On a CPU, importing LAPACK would cost more than the loop."""
+    if jax.default_backend() != "cpu":
+        return lax.linalg.triangular_solve(matrix, target, left_side=True, lower=True)
+    matrix = jnp.tril(matrix)
 
-    def oldest_first(rank: Array, beta: Array) -> Array:
-        i = (known.spare - known.size + rank) % slots
-        older = jnp.where(in_use, s_y[:, i], 0)
-        return beta.at[i].set(alpha[i] - (along_y[i] + (older * beta).sum()) / s_y[i, i])
+    def substitute(i: Array, found: Array) -> Array:
+        return found.at[i].set((target[i] - (matrix[i] * found).sum()) / matrix[i, i])
 
-    beta = lax.fori_loop(0, known.size, oldest_first, zeros)
-    return jnp.stack([beta, -known.scale * alpha], 1)
+    return lax.fori_loop(0, len(target), substitute, jnp.zeros_like(target))

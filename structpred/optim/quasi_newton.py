@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from structpred.optim import curvature
+from structpred.optim import curvature, scaling
 from structpred.optim import l1 as geometry
 from structpred.optim.l1 import L1State, PyTree
 
@@ -108,7 +108,7 @@ def _quasi_newton(
             rejections=jnp.zeros((), jnp.int32),
             curvature=curvature.empty(memory or _usual_memory(params), params, dtype),
             l1=None if l1 is None else L1State(geometry.per_leaf(l1, params)),
-            sizes=None if sizes is None else geometry.per_leaf(sizes, params),
+            sizes=None if sizes is None else scaling.per_leaf(sizes, params),
             noise=jnp.zeros((), dtype),
             change=jnp.zeros((), dtype),
         )
@@ -154,14 +154,13 @@ def _update(
     base = optax.tree.where(state.accepted, tried, base)
     gradient = optax.tree.where(state.accepted, gradient, state.gradient)
     slope = slope_at(base, gradient)
-    sizes, pull = state.sizes, _times(slope, state.sizes)
-    steepness = jnp.sqrt(_dot(pull, pull))
+    pull = scaling.scaled(state.sizes, slope)
+    steepness = jnp.sqrt(_dot(slope, pull))
     first_scale = 1 / jnp.where(steepness > 0, steepness, 1)
     known = state.curvature._replace(scale=jnp.where(is_first, first_scale, state.curvature.scale))
     learns = state.accepted & ~is_first
-    step = step if sizes is None else optax.tree.div(step, sizes)
-    known, newton = curvature.learn_and_apply(known, step, _times(change, sizes), learns, pull)
-    newton = _times(newton, sizes)
+    changes = change, scaling.scaled(state.sizes, change)
+    known, newton = curvature.learn_and_apply(known, step, changes, learns, (slope, pull))
     optimal = state.optimal | (state.accepted & (steepness == 0))
 
     trial = optax.tree.add_scale(base, -state.step_size, newton)
@@ -175,10 +174,6 @@ def _update(
         curvature=known,
         optimal=optimal,
     )
-
-
-def _times(tree: PyTree, sizes: PyTree | None) -> PyTree:
-    return tree if sizes is None else optax.tree.mul(tree, sizes)
 
 
 def _dot(left: PyTree, right: PyTree) -> Array:
