@@ -272,3 +272,10 @@ def test_sizes_of_correlated_features_reach_the_same_optimum_sooner(as_vectors):
     )
     assert scaled.objective == pytest.approx(plain.objective, rel=1e-4)
     assert scaled.iterations < 0.7 * plain.iterations
+
+
+@pytest.mark.parametrize("width", [900, 1000])
+def test_many_copies_of_a_feature_leave_the_scaling_positive_definite(width):
+    features = FeatureDicts()([[{"x": np.ones(width)}] * 100])
+    sizes = LinearScorer.build(features, np.arange(100) % 2, 2).typical_sizes(features)
+    assert np.linalg.eigvalsh(sizes["unary_dense"].mixing.astype(float))[0] > 0.01

@@ -36,8 +36,10 @@ class Coupled:
         scale = np.diag(products) ** -0.5
         values, vectors = np.linalg.eigh(products * scale * scale[:, None])
         mixing = (vectors * np.maximum(values, 1e-4) ** _POWER) @ vectors.T
-        # Rounded, so that a checkpoint still fits where BLAS sums in another order.
-        return cls(sizes, rows.astype(np.int32), (mixing.round(4) + 0).astype(np.float32))
+        # Rounded, so that a checkpoint still fits where BLAS sums in another order. The diagonal
+        # gets back the most that rounding can take from an eigenvalue.
+        mixing = mixing.round(4) + 0.5e-4 * len(rows) * np.eye(len(rows))
+        return cls(sizes, rows.astype(np.int32), mixing.astype(np.float32))
 
 
 def per_leaf(sizes: PyTree, params: PyTree) -> PyTree:
