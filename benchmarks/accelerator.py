@@ -1,52 +1,48 @@
-"""Three ways to save launches on an accelerator, each beside what structpred does now."""
+"""Three ways to save launches on an accelerator, each beside what structpred chooses."""
 
-import functools
 from pathlib import Path
 from unittest import mock
 
 import cases
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import own_loss_train
+import queries
 import report
 from absl import app, flags
 
 import structpred as sp
-from structpred.inference import trellis
+from structpred.inference import doubling, numerics, trellis
 
 DATA = flags.DEFINE_string("data", None, "The corpora; see docs/datasets.md.", required=True)
-CHAINS = ["chain:32x64x9", "chain:32x128x45", "chain:1x10000x5", "chain:8x2000x9"]
+SHAPES = "1x30x17", "32x64x9", "64x100x17", "32x128x45", "1x10000x5", "8x2000x9"
+CHAINS = flags.DEFINE_list("chains", [f"chain:{x}" for x in SHAPES], "As for queries.py.")
 UNROLLED, STEPS = (1, 4, 16), 20
 
 
-def log_depth_total(scores: list) -> jax.Array:
-    """A sketch with no masks and no guard: multiplies neighbouring tables until one is left."""
-    unary, transition = scores
-    tables, total = jnp.exp(unary[:, 1:, None] + transition), 0.0
-    while (count := tables.shape[1]) > 1:
-        pairs = jnp.matmul(tables[:, :-1:2], tables[:, 1::2], precision="highest")
-        scale = jax.lax.stop_gradient(pairs.max((2, 3), keepdims=True))
-        tables = jnp.concatenate([pairs / scale, tables[:, count - count % 2 :]], 1)
-        total += jnp.log(scale).sum()
-    return total + jnp.log((jnp.exp(unary[:, 0, :, None]) * tables[:, 0]).sum((1, 2))).sum()
-
-
-def scans() -> None:
-    print("Milliseconds for log Z and its gradient; ", end="")
-    report.header("case", *(f"unrolled {n}" for n in UNROLLED), "log depth")
-    for case in map(cases.Case, CHAINS):
-        calls = []
-        for steps in UNROLLED:
+def scans(query: str) -> None:
+    """Each way is forced in turn, on any device."""
+    steps = {"_SHORTEST": np.inf}
+    ways = {f"unrolled {n}": (steps, n) for n in UNROLLED}
+    ways |= {"doubled": ({"_CELLS_PER_LAUNCH": 2**40, "_MOST_CELLS": 2**40, "_SHORTEST": 2}, 1)}
+    print(f"\nMilliseconds for {query}; ", end="")
+    report.header("case", "as chosen", *ways)
+    for case in map(cases.Case, CHAINS.value):
+        jax.clear_caches()
+        calls = [cases.structpred(case, query)]
+        for limits, unrolled in ways.values():
             jax.clear_caches()
-            with mock.patch.object(trellis, "unrolled_steps", lambda steps=steps: steps):
-                calls.append(cases.structpred(case, cases.GRADIENT))
-        calls.append(cases.compiled(jax.value_and_grad(log_depth_total), case.scores))
-        close = functools.partial(np.testing.assert_allclose, rtol=1e-2, atol=1e-2)
-        for call in calls[1:]:
-            jax.tree.map(close, calls[0].run(), call.run())
+            with (
+                mock.patch.multiple(doubling, **limits),
+                mock.patch.object(numerics, "on_cpu", lambda: False),
+                mock.patch.object(trellis, "unrolled_steps", lambda n=unrolled: n),
+            ):
+                calls.append(cases.structpred(case, query))
+        expected, *others = (call.answer(call.run()) for call in calls)
+        assert all(queries.agrees(query, expected, x) for x in others), "the answers differ"
         report.row(case.name, *map(report.figure, report.in_turns([x.run for x in calls])))
+    jax.clear_caches()
 
 
 def training() -> float:
@@ -77,7 +73,8 @@ def training() -> float:
 
 
 def main(_: list[str]) -> None:
-    scans()
+    scans(cases.GRADIENT)
+    scans("argmax")
     seconds, is_cpu = training(), jax.default_backend() == "cpu"
     report.check({} if is_cpu else {"CoNLL-2000 in under 1 s after compiling": seconds < 1})
 

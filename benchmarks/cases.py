@@ -37,6 +37,8 @@ class Case:
         self.scores, self.other = (
             [rng.standard_normal(each, "f4") for each in self._shapes()] for _ in range(2)
         )
+        # The peers' chains of log depth hold a table of this size.
+        self.fits_cubed = self.batch * self.size * self.labels**3 <= 2**25
         self.lengths = self.rules = None
         if self.kind == "ragged":
             self.lengths = np.append(self.size, rng.integers(2, self.size, self.batch - 1))

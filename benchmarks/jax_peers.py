@@ -73,6 +73,17 @@ def synjax(case: Case, query: str) -> Call | None:
     return cases.in_jax(case, query, lambda *x: in_synjax(case, *x), score, "kl_divergence")
 
 
+def synjax_parallel(case: Case, query: str) -> Call | None:
+    """Its optional algorithm of log depth for chains, which can pay on an accelerator."""
+    from synjax import config_context
+
+    is_chain = case.kind in (*cases.CHAINS, "own", "forest")
+    if jax.default_backend() == "cpu" or not is_chain or not case.fits_cubed:
+        return None
+    with config_context(linear_chain_crf_forward_algorithm="parallel"):
+        return synjax(case, query)
+
+
 def dynamax(case: Case, query: str) -> Call | None:
     """An HMM library. It rescales with no guard, so it is wrong where scores are far apart."""
     from dynamax.hidden_markov_model import inference

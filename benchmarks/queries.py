@@ -26,6 +26,7 @@ PEERS = {
     peer.__name__: peer
     for peer in (
         jax_peers.synjax,
+        jax_peers.synjax_parallel,
         torch_peers.pytorch_crf,
         torch_peers.torch_struct,
         jax_peers.dynamax,

@@ -15,7 +15,7 @@ from typing import Any
 # Peers and child processes share the GPU, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-_MARKS: dict[Any, str] = {"pytorch_crf": " p", "torch_struct": " t"}
+_MARKS: dict[Any, str] = {"synjax_parallel": " s", "pytorch_crf": " p", "torch_struct": " t"}
 
 
 def measure(*arguments: object, is_json: bool = True, cache: str | None = None) -> dict[str, Any]:

@@ -10,8 +10,6 @@ from cases import Call, Case
 
 import structpred as sp
 
-_MOST_CELLS = 2**25  # torch-struct's chain holds batch x positions x labels^3 numbers
-
 
 def _tensor(array: Any) -> Any:
     import torch
@@ -95,7 +93,7 @@ def torch_struct(case: Case, query: str) -> Call | None:
     import torch_struct as ts
 
     kinds = {"span": ts.CKY_CRF, "grammar": ts.CKY, "projective": ts.DepTree, "nonprojective": None}
-    if case.batch * case.size * case.labels**3 <= _MOST_CELLS:
+    if case.fits_cubed:
         kinds |= dict.fromkeys(("chain", "per_position", "exact", "own", "forest"), ts.LinearChain)
     if case.kind not in kinds:
         return None

@@ -4,13 +4,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from structpred.inference import chain_sums, numerics
-from structpred.inference.trellis import REGISTER, Trellis, best_steps, following, scan
+from structpred.inference import chain_sums, doubling, numerics
+from structpred.inference.trellis import (
+    REGISTER,
+    Trellis,
+    at_once,
+    best_steps,
+    following,
+    preceding,
+    scan,
+)
 
 
 def _first_best(scores: Array) -> Array:
     """`argmax` over the first axis, which XLA would not vectorise."""
-    if scores.shape[-1] < REGISTER:
+    if scores.shape[-1] < REGISTER or not numerics.on_cpu():
         return jnp.argmax(scores, 0).astype(jnp.int32)
     countdown = jnp.arange(len(scores), 0, -1, dtype=scores.dtype)[:, None]
     found = jnp.where(scores < scores.max(0), 0, countdown).max(0)
@@ -26,8 +34,15 @@ def _max_chart(trellis: Trellis) -> tuple[Array, Array]:
         chart = chart - numerics.finite_or_zero(gain)
         return chart, (chart, gain)
 
-    unary, transition, first = lax.stop_gradient(trellis)
-    return scan(step, jnp.zeros_like(unary[0]), transition, unary, first)
+    def doubled() -> tuple[Array, Array]:
+        before = preceding(doubling.log_beliefs(trellis, maximize=True))
+        return at_once(step, before, transition, unary, first)
+
+    def stepwise() -> tuple[Array, Array]:
+        return scan(step, jnp.zeros_like(unary[0]), transition, unary, first)
+
+    unary, transition, first = trellis = lax.stop_gradient(trellis)
+    return doubling.if_cheaper(trellis, 3, doubled, stepwise)
 
 
 def _trace_back(trellis: Trellis, chart: Array) -> Array:
@@ -41,10 +56,23 @@ def _trace_back(trellis: Trellis, chart: Array) -> Array:
         state = _first_best(scores + jnp.where(ends, 0, into_state))
         return state, state
 
-    labels, start = trellis.labels, jnp.zeros(chart.shape[-1], jnp.int32)
+    def doubled() -> Array:
+        into_each = chart[:, :, None] + jnp.where(trellis.last[:, None], 0, onward)
+        pointers = jnp.argmax(into_each, 1).astype(jnp.int32)
+        return doubling.joined(_follow, pointers, trellis.last, reverse=True)[:, 0]
+
+    def stepwise() -> Array:
+        start = jnp.zeros(chart.shape[-1], jnp.int32)
+        return scan(step, start, onward, chart, trellis.last, reverse=True) % labels
+
+    labels, onward = trellis.labels, following(trellis.transition)
     rest = chart.shape[1] // labels
-    states = scan(step, start, following(trellis.transition), chart, trellis.last, reverse=True)
-    return states % labels
+    return doubling.if_cheaper(trellis._replace(unary=chart), 2, doubled, stepwise)
+
+
+def _follow(later: Array, earlier: Array) -> Array:
+    """Two [T, L, B] back-pointers as one."""
+    return jnp.take_along_axis(earlier, later, 1, mode="promise_in_bounds")
 
 
 def _nan_where_any(trellis: Trellis) -> Array:

@@ -7,6 +7,8 @@ whole batch to the exact path, in log space, unless no loss can have mattered.
 Both paths go backward through posteriors, `p(y[t-1]) = sum_j p(y[t-1] | y[t] = j) p(y[t] = j)`,
 where the conditional comes from the forward pass. Posteriors lie in [0, 1], so the backward pass
 needs no guard of its own.
+
+On an accelerator, long chains with few labels take the exact path alone, by `doubling`.
 """
 
 import functools
@@ -17,12 +19,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from structpred.inference import numerics
+from structpred.inference import doubling, numerics
 from structpred.inference.trellis import (
     Trellis,
     as_sources,
     as_targets,
+    at_once,
     by_rest,
+    following,
     from_sources,
     from_targets,
     preceding,
@@ -141,20 +145,42 @@ def _per_weight(marginals: Array, totals: Array) -> Array:
     return (marginals / jnp.where(totals == 0, 1, totals))[:, None]
 
 
+@jax.checkpoint
+def _exact_step(belief: Array, table: Array, unary: Array, starts: Array) -> tuple[Array, _Logged]:
+    weights, shift = _step_weights(belief, table)
+    incoming = jnp.where(starts, 1, from_targets(weights.sum(1)))
+    shift = jnp.where(starts, 0, shift)
+    belief = numerics.log(incoming) + shift + unary
+    log_norm = numerics.logsumexp(belief, 0)
+    belief -= numerics.finite_or_zero(log_norm)
+    return belief, _Logged(incoming, shift, belief, log_norm)
+
+
 @_traced_once
 def _exact_forward(trellis: Trellis) -> _Logged:
-    @jax.checkpoint
-    def step(belief: Array, table: Array, unary: Array, starts: Array) -> tuple[Array, _Logged]:
-        weights, shift = _step_weights(belief, table)
-        incoming = jnp.where(starts, 1, from_targets(weights.sum(1)))
-        shift = jnp.where(starts, 0, shift)
-        belief = numerics.log(incoming) + shift + unary
-        log_norm = numerics.logsumexp(belief, 0)
-        belief -= numerics.finite_or_zero(log_norm)
-        return belief, _Logged(incoming, shift, belief, log_norm)
-
     unary, transition, first = trellis
-    return scan(step, jnp.zeros_like(unary[0]), transition, unary, first)
+    return scan(_exact_step, jnp.zeros_like(unary[0]), transition, unary, first)
+
+
+@_traced_once
+def _doubled_forward(trellis: Trellis) -> _Logged:
+    before = preceding(doubling.log_beliefs(trellis, maximize=False))
+    return at_once(_exact_step, before, trellis.transition, trellis.unary, trellis.first)
+
+
+def _doubled_expectations(trellis: Trellis, unary: Array, tables: Array) -> tuple[Array, Array]:
+    forward = _doubled_forward(trellis)
+    steps = preceding(forward.log_belief)[:, :, None] + trellis.transition
+    # [T, L, L, B]: p(y[t - 1] | y[t]). A product of such tables stays within [0, 1].
+    backward = numerics.softmax(jnp.where(trellis.first[:, None], -jnp.inf, steps), 1)
+    final = numerics.softmax(forward.log_belief, 1)[:, :, None]
+
+    def join(later: Array, earlier: Array) -> Array:
+        return (earlier[:, :, :, None] * later[:, None]).sum(2)
+
+    links = jnp.where(trellis.last[:, None], final, following(backward))
+    marginal = doubling.joined(join, links, trellis.last, reverse=True)[:, :, 0]
+    return forward.log_norm[:, 0], (marginal * (unary + (backward * tables).sum(1))).sum(1)
 
 
 def _exact_backward(trellis: Trellis, forward: _Logged) -> Array:
@@ -195,6 +221,13 @@ def expectations(trellis: Trellis, unary: Array, tables: Array) -> tuple[Array, 
 
     The expectation is linear in those scores, so its transpose gives the marginals.
     """
+    ways = _doubled_expectations, _stepwise_expectations
+    return doubling.if_cheaper(
+        trellis, 3, *(functools.partial(x, trellis, unary, tables) for x in ways)
+    )
+
+
+def _stepwise_expectations(trellis: Trellis, unary: Array, tables: Array) -> tuple[Array, Array]:
     forward = _rescaled_forward(trellis)
 
     def fast_posterior() -> tuple[Array, Array, Array]:
@@ -233,14 +266,18 @@ def log_forward(trellis: Trellis) -> tuple[Array, Array]:
 
     The mass at t excludes the unary score of t and is scaled by the normalisers before t.
     """
-    forward = _rescaled_forward(trellis)
 
-    def exact() -> tuple[Array, Array, Array]:
-        found = _exact_forward(trellis)
+    def exact(forward: Callable[[Trellis], _Logged]) -> tuple[Array, Array, Array]:
+        found = forward(trellis)
         return found.incoming, found.shift, found.log_norm
 
-    fast = forward.incoming, forward.column_shift, forward.log_norm
-    incoming, shift, log_norm = lax.cond(forward.safe, lambda: fast, exact)
+    def stepwise() -> tuple[Array, Array, Array]:
+        forward = _rescaled_forward(trellis)
+        fast = forward.incoming, forward.column_shift, forward.log_norm
+        return lax.cond(forward.safe, lambda: fast, lambda: exact(_exact_forward))
+
+    doubled = functools.partial(exact, _doubled_forward)
+    incoming, shift, log_norm = doubling.if_cheaper(trellis, 3, doubled, stepwise)
     return numerics.log(incoming) + shift, log_norm
 
 

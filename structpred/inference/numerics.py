@@ -13,6 +13,11 @@ IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices
 """For `.at[]` with indices that were made or checked on the host."""
 
 
+def on_cpu() -> bool:
+    """Whether programs are shaped for a CPU. That changes their speed, and no result."""
+    return jax.default_backend() == "cpu"
+
+
 def finite_or_zero(scores: Array) -> Array:
     """Replaces `-inf` by 0. NaN is kept, so that a broken input shows in the result."""
     return jnp.where(scores == -jnp.inf, 0, scores)
@@ -148,7 +153,7 @@ def unfused(function: Callable[..., Array], *operands: Any) -> Array:
     grain if a transposition lies between. An optimization barrier does not stop that in JAX 0.10;
     a branch does.
     """
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return function(*operands)
     result = jax.eval_shape(function, *operands)
     always = lax.optimization_barrier(jnp.array(True))

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from structpred.inference import numerics
+
 REGISTER = 8  # lanes that fill one
 _MOST_UNROLLED = 64
 _LIBRARY_CELLS = 2**12  # from here on XLA hands a sum to a library, which is slow at products
@@ -81,9 +83,18 @@ def scan(
     return lax.scan(body, carry, inputs, reverse=reverse, unroll=unrolled_steps())[1]
 
 
+def at_once(step: Callable[..., tuple[Any, Any]], carries: Any, tables: Any, *values: Any) -> Any:
+    """What `scan` gives, from the carry that each position would be handed."""
+    shared = jax.tree.leaves(tables)[0].shape[0] == 1
+    tables = jax.tree.map(lambda table: table[0], tables) if shared else tables
+    return jax.vmap(step, (0, None if shared else 0, *[0] * len(values)))(carries, tables, *values)[
+        1
+    ]
+
+
 def unrolled_steps() -> int:
     """An accelerator pays for each trip round a loop; a CPU would only compile for longer."""
-    return 1 if jax.default_backend() == "cpu" else 4
+    return 1 if numerics.on_cpu() else 4
 
 
 def by_rest(tables: Array) -> Array:
@@ -159,7 +170,7 @@ def product(tables: Array, vectors: Array) -> Array:
 
 def _is_worth_unrolling(rows: int, lanes: int) -> bool:
     """Whether rows are combined faster one by one, in registers, than by a reduction."""
-    return jax.default_backend() == "cpu" and rows <= _MOST_UNROLLED and lanes >= REGISTER
+    return numerics.on_cpu() and rows <= _MOST_UNROLLED and lanes >= REGISTER
 
 
 def rows_at(transition: Array, labels: Array) -> Array:
