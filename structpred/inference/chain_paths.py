@@ -18,7 +18,7 @@ from structpred.inference.trellis import (
 
 def _first_best(scores: Array) -> Array:
     """`argmax` over the first axis, which XLA would not vectorise."""
-    if scores.shape[-1] < REGISTER or not numerics.on_cpu():
+    if scores.shape[-1] < REGISTER:
         return jnp.argmax(scores, 0).astype(jnp.int32)
     countdown = jnp.arange(len(scores), 0, -1, dtype=scores.dtype)[:, None]
     found = jnp.where(scores < scores.max(0), 0, countdown).max(0)
