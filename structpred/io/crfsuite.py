@@ -36,18 +36,17 @@ def parse(name: str, lines: list[str], known_labels: Collection[str] | None) -> 
     is_labelled = known_labels is None or 2 * sum(
         first in known_labels or first in _NO_LABEL for first in firsts
     ) > len(firsts)
-    names = _Names()
-    attributes: list[Any] = []
+    entries, tokens = _Entries(), []
     for index, text in zip(token_lines, texts, strict=True):
         try:
-            own = list(map(names.__getitem__, text.split(separator)[is_labelled:]))
+            fields = text.split(separator)[is_labelled:]
+            tokens.append(list(filter(None, map(entries.__getitem__, fields))))
         except ValueError as error:
             raise ValueError(f"{name}:{index + 1}: {error}") from None
-        attributes.append([x for x in own if x is not None] if names.has_blank else own)
-    if names.amounts:
-        attributes = [names.summed(text.split(separator)[is_labelled:]) for text in texts]
+    has_values = any(entry[1] != 1 for entry in entries.values() if entry)
+    attributes = list(map(_summed if has_values else _names, tokens))
     if is_labelled:
-        _refuse_missing_labels(name, token_lines, firsts, names)
+        _refuse_missing_labels(name, token_lines, firsts, entries)
     rows = list(zip(attributes, *[firsts] * is_labelled, strict=True))
     return Parsed(token_lines, rows, starts, weights if set(weights) - {1} else None)
 
@@ -140,22 +139,23 @@ def _unescaped(text: str) -> str:
     return re.sub(r"\\([:\\])", r"\1", text) if "\\" in text else text
 
 
-class _Names(dict[str, str | None]):
-    """The name in each field, or None if it is blank. Each is parsed once."""
+def _names(entries: list[tuple[str, float]]) -> list[str]:
+    return [name for name, _ in entries]
 
-    def __init__(self) -> None:
-        self.amounts: dict[str, float] = {}  # of the fields whose value is not 1
-        self.has_blank = False
 
-    def summed(self, fields: list[str]) -> dict[str, float]:
-        """The value of each name."""
-        found: dict[str, float] = {}
-        for field in fields:
-            if (name := self[field]) is not None:
-                found[name] = found.get(name, 0.0) + self.amounts.get(field, 1.0)
-        return found
+def _summed(entries: list[tuple[str, float]]) -> dict[str, float]:
+    found = dict(entries)
+    if len(found) < len(entries):
+        found = dict.fromkeys(found, 0.0)
+        for name, value in entries:
+            found[name] += value
+    return found
 
-    def __missing__(self, field: str) -> str | None:
+
+class _Entries(dict[str, tuple[str, float] | None]):
+    """The name and value in each field, or None if it is empty. Each is parsed once."""
+
+    def __missing__(self, field: str) -> tuple[str, float] | None:
         name = text = field.strip(" ")
         value = None
         if ":" in text or "\\" in text:
@@ -166,8 +166,5 @@ class _Names(dict[str, str | None]):
                 f"in {text[:40]!r}, {value[:20]!r} is not a finite number; write a colon that is "
                 "part of a name as \\:"
             )
-        if value and float(value) != 1:
-            self.amounts[field] = float(value)
-        self.has_blank |= not text
-        self[field] = found = name if text else None
-        return found
+        self[field] = entry = (name, float(value) if value else 1.0) if text else None
+        return entry
