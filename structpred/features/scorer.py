@@ -166,13 +166,10 @@ class LinearScorer:
     def typical_sizes(self, features: Features) -> Params:
         """For `sp.optim.lbfgs`: shorter steps for common, large and correlated features."""
         tokens, labels, zeros = features.lengths.sum(), self.num_labels, self.zeros()
-        sizes = {
-            name: typical_sizes.from_uses(
-                np.full(x.shape, tokens / labels ** (1 + (name == "triple")))
-            )
-            for name, x in zeros.items()
-            if name in ("transition", "skip", "triple")
-        }
+        uses = {"transition": tokens / labels}
+        if self.order == 2:
+            uses |= {"skip": tokens / labels, "triple": tokens / labels**2}
+        sizes = {x: typical_sizes.from_uses(np.full(zeros[x].shape, n)) for x, n in uses.items()}
         for kind, index in self.indexes.items():
             sizes[kind] = typical_sizes.of_sparse(index, getattr(features, kind))
             sizes[f"{kind}_dense"] = typical_sizes.of_dense(index, getattr(features, kind))

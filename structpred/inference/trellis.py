@@ -83,13 +83,10 @@ def scan(
     return lax.scan(body, carry, inputs, reverse=reverse, unroll=unrolled_steps())[1]
 
 
-def at_once(step: Callable[..., tuple[Any, Any]], carries: Any, tables: Any, *values: Any) -> Any:
+def at_once(step: Callable[..., tuple[Any, Any]], carries: Any, tables: Array, *values: Any) -> Any:
     """What `scan` gives, from the carry that each position would be handed."""
-    shared = jax.tree.leaves(tables)[0].shape[0] == 1
-    tables = jax.tree.map(lambda table: table[0], tables) if shared else tables
-    return jax.vmap(step, (0, None if shared else 0, *[0] * len(values)))(carries, tables, *values)[
-        1
-    ]
+    tables, axis = (tables[0], None) if len(tables) == 1 else (tables, 0)
+    return jax.vmap(step, (0, axis, *[0] * len(values)))(carries, tables, *values)[1]
 
 
 def unrolled_steps() -> int:
